@@ -1,0 +1,220 @@
+"""A dedicated thread with its own event loop, and the guards for fork and exit. It knows no MCP."""
+
+import asyncio
+import atexit
+import contextlib
+import contextvars
+import os
+import selectors
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, InvalidStateError
+from typing import Any, TypeVar
+
+from .exceptions import MCPConnectionError
+from .log import log
+
+T = TypeVar("T")
+
+_WIND_DOWN = 1.0  # seconds for jobs to report their own errors, and again for cancelled tasks to end
+_running: set["MCPWorkerThread"] = set()
+_inherited: list["MCPWorkerThread"] = []
+
+
+class MCPWorkerThread(threading.Thread):
+    """Runs coroutines for any thread and hands back futures. Every future ends, whatever ends the thread."""
+
+    def __init__(self, cleanup: Callable[[], Awaitable[None]], patience: float) -> None:
+        """``cleanup`` runs on the loop when the thread ends, and takes at most ``patience`` seconds."""
+        # A daemon, since the interpreter joins other threads before it runs the exit hook that stops us.
+        super().__init__(name="mcp-worker", daemon=True)
+        self.patience = patience + 2 * _WIND_DOWN
+        self.stopping = False
+        self.inherited = False
+        self.finished: Future[None] = Future()
+        self.finished.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
+        self._cleanup = cleanup
+        self._selector = selectors.DefaultSelector()
+        if sys.platform == "win32":
+            self._loop = asyncio.ProactorEventLoop()
+        else:
+            self._loop = _Loop(self._selector)
+        self._loop.set_exception_handler(_report)
+        self._stop_asked = self._loop.create_future()
+        self._pending: set[Future[Any]] = set()
+        self._jobs: dict[Future[Any], asyncio.Task[None]] = {}
+        self._why = "the client is closed"
+        self._ended = False
+
+    def start(self) -> None:
+        _running.add(self)
+        super().start()
+
+    def submit(self, job: Callable[[], Awaitable[T]], future: Future[T] | None = None) -> Future[T]:
+        """Run the job on the loop. Cancelling the future cancels the job."""
+        future = Future() if future is None else future
+        # Listed before _ended is read, so that either we or the ending thread fail it.
+        self._pending.add(future)
+        Future.add_done_callback(future, self._forget)
+        if self.stopping or self._ended or not self._call_soon(self._begin, job, future):
+            settle(future, error=self._gone(sent=False))
+        return future
+
+    def stop(self) -> None:
+        """Ask the thread to end. It takes no lock, so a finalizer may call it anywhere."""
+        self.stopping = True
+        self._call_soon(self._end_run)
+
+    def wait(self, timeout: float | None = None) -> None:
+        if not self.inherited and threading.current_thread() is not self:
+            self.join(self.patience if timeout is None else timeout)
+
+    def run(self) -> None:
+        try:
+            self._loop.run_until_complete(self._stop_asked)
+        except BaseException as error:
+            self._why = f"the worker thread died ({type(error).__name__})"
+            self.stopping = True
+            log.error("MCP worker thread died; stopping its servers", error=type(error).__name__)
+            self._fail_pending()
+        try:
+            self._loop.run_until_complete(self._wind_down())
+        except BaseException as error:
+            log.error("MCP worker thread could not finish its clean-up", error=type(error).__name__)
+        finally:
+            self._ended = True
+            self._fail_pending()
+            self._loop.close()
+            self._selector.close()
+            _running.discard(self)
+            self.finished.set_result(None)
+
+    def _end_run(self) -> None:
+        if not self._stop_asked.done():
+            self._stop_asked.set_result(None)
+
+    def _call_soon(self, callback: Callable[..., object], *args: object) -> bool:
+        if not self.inherited:
+            with contextlib.suppress(RuntimeError):  # the loop is closed
+                self._loop.call_soon_threadsafe(callback, *args)
+                return True
+        return False
+
+    def _begin(self, job: Callable[[], Awaitable[T]], future: Future[T]) -> None:
+        if self.stopping:
+            settle(future, error=self._gone(sent=False))
+        elif not future.done():
+            self._jobs[future] = task = self._loop.create_task(_run_job(job, future))
+            task.add_done_callback(lambda _: self._jobs.pop(future))
+
+    def _forget(self, future: Future[Any]) -> None:
+        self._pending.discard(future)
+        if future.cancelled():
+            future.set_running_or_notify_cancel()  # wakes concurrent.futures.wait
+            self._call_soon(lambda: future in self._jobs and self._jobs[future].cancel())
+
+    async def _wind_down(self) -> None:
+        try:
+            await self._cleanup()
+        finally:
+            if self._jobs:
+                await asyncio.wait(self._jobs.values(), timeout=_WIND_DOWN)
+            if others := asyncio.all_tasks() - {asyncio.current_task()}:
+                for task in others:
+                    task.cancel()
+                await asyncio.wait(others, timeout=_WIND_DOWN)
+            await self._loop.shutdown_asyncgens()
+
+    def _fail_pending(self) -> None:
+        for future in list(self._pending):
+            settle(future, error=self._gone(sent=future in self._jobs))
+
+    def _gone(self, *, sent: bool) -> MCPConnectionError:
+        outcome = "The call may have been sent." if sent else "Nothing was sent."
+        return MCPConnectionError(f"No MCP server to call: {self._why}. {outcome} Open it again to go on.", sent=sent)
+
+    def _disown(self) -> None:
+        """In a forked child: let go of the parent's pipes and sockets without disturbing them."""
+        self.inherited = self.stopping = self._ended = True
+        self._loop.set_exception_handler(lambda loop, context: None)
+        with contextlib.suppress(AttributeError, ValueError, TypeError):  # no poller, or a closed one
+            blank_descriptors([*self._selector.get_map(), self._selector.fileno()])
+        _inherited.append(self)  # collecting it would run its tasks' clean-up here
+        for future in list(self._pending):
+            # Its lock may have been held by a thread that the fork left behind, and its callbacks are the parent's.
+            Future.__init__(future)
+            future.set_exception(MCPConnectionError("This call belongs to the parent process.", sent=True))
+
+
+async def _run_job(job: Callable[[], Awaitable[T]], future: Future[T]) -> None:
+    try:
+        settle(future, await job())
+    except Exception as error:
+        settle(future, error=error)
+    except asyncio.CancelledError:
+        settle(future, error=MCPConnectionError("The client closed; the call may have been sent.", sent=True))
+
+
+def settle(future: Future[Any], result: object = None, *, error: BaseException | None = None) -> None:
+    """Finish a future that another thread may just have cancelled."""
+    try:
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+    except InvalidStateError:
+        pass
+
+
+def in_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+    """Like ``asyncio.to_thread``, on a daemon thread: work that never returns must not hold up exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            settle(future, function(*args))
+        except Exception as error:
+            settle(future, error=error)
+        except BaseException as error:  # SystemExit and the like would end the loop that awaits this
+            settle(future, error=RuntimeError(type(error).__name__))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="mcp-helper", daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
+        return in_thread(func, *args)  # name look-ups come through here, and can take minutes
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # The type alone: a task's repr or an error's text may hold arguments.
+    log.error("Unexpected error in the MCP worker thread", error=type(context.get("exception")).__name__)
+
+
+def blank_descriptors(descriptors: list[Any]) -> None:
+    """Point descriptors at the null device. Closing them would let their owners close a reused number later."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in descriptors:
+        os.dup2(null, descriptor, inheritable=False)
+    os.close(null)
+
+
+@atexit.register
+def _stop_all() -> None:
+    workers, began = list(_running), time.monotonic()
+    for worker in workers:
+        worker.stop()
+    for worker in workers:
+        worker.wait(max(0, began + worker.patience - time.monotonic()))
+
+
+def _after_fork() -> None:
+    while _running:
+        _running.pop()._disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
