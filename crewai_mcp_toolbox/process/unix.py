@@ -1,0 +1,110 @@
+"""Pipes and process set-up on Linux and macOS."""
+
+import asyncio
+import fcntl
+import os
+import select
+import struct
+import sys
+import termios
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from ..worker import blank_descriptors
+
+SPAWN_OPTIONS: dict[str, Any] = {"start_new_session": True}
+
+_open: set[int] = set()
+
+
+def check_arguments(path: str, args: tuple[str, ...]) -> str | None:
+    """What is wrong with passing these arguments. Here they reach the program untouched."""
+    return None
+
+
+def confine(pid: int) -> Callable[[], None]:
+    """Returns what undoes it. The new session and the reaper are all that is needed here."""
+    return lambda: None
+
+
+def output_pipe() -> tuple[Any, int]:
+    """Our end for ``connect_read_pipe``, and the child's descriptor."""
+    ours, theirs = os.pipe()
+    return open(ours, "rb", buffering=0), theirs
+
+
+class Input:
+    """The child's stdin. Unlike asyncio's writer, it can tell how far a dead child had read."""
+
+    def __init__(self, on_broken: Callable[[], None]) -> None:
+        self.child_end, self._fd = os.pipe()
+        os.set_blocking(self._fd, False)
+        _open.add(self._fd)
+        self.offered = 0  # bytes given to write()
+        self.flushed = 0  # bytes that entered the pipe
+        self._on_broken = on_broken
+        self._queue: deque[bytes | memoryview] = deque()
+        self._loop = asyncio.get_running_loop()
+        self._waiting = self._closed = False
+
+    async def connect(self) -> None:
+        """Nothing to wait for here."""
+
+    def write(self, data: bytes) -> None:
+        self.offered += len(data)
+        if not self._closed:
+            self._queue.append(data)
+            if not self._waiting:
+                self._flush()
+
+    def consumed(self) -> int | None:
+        """How many bytes were ever read, or ``None`` unless it is certain that no more can be."""
+        if self._closed or sys.platform != "linux":
+            return None
+        poller = select.poll()
+        poller.register(self._fd, select.POLLERR)  # raised once the last reader is gone
+        if not poller.poll(0):
+            return None
+        unread: int = struct.unpack("i", fcntl.ioctl(self._fd, termios.FIONREAD, b"\0" * 4))[0]
+        return self.flushed - unread
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._queue.clear()
+            self._wait(False)
+            _open.discard(self._fd)
+            os.close(self._fd)
+
+    def _flush(self) -> None:
+        try:
+            while self._queue:
+                count = os.write(self._fd, self._queue[0])
+                self.flushed += count
+                if count == len(self._queue[0]):
+                    self._queue.popleft()
+                else:
+                    self._queue[0] = memoryview(self._queue[0])[count:]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._queue.clear()
+            self._on_broken()
+        self._wait(bool(self._queue))
+
+    def _wait(self, wanted: bool) -> None:
+        if wanted and not self._waiting:
+            self._loop.add_writer(self._fd, self._flush)
+        elif self._waiting and not wanted:
+            self._loop.remove_writer(self._fd)
+        self._waiting = wanted
+
+
+def _after_fork() -> None:
+    """A forked child's copy of a server's stdin would keep the server from seeing it close."""
+    blank_descriptors(list(_open))
+    _open.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)
