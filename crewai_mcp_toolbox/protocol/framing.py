@@ -1,0 +1,92 @@
+"""Bytes to lines and lines to JSON, in linear time and bounded memory."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import from_json
+
+EDGE = 512
+"""Bytes kept from each end of a line that cannot be read whole, to find out which call it answers."""
+
+_ID_AT_END = re.compile(rb'[,{]\s*"id"\s*:\s*"?(\d{1,18})"?\s*(,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?}\s*$')
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def encode(message: dict[str, Any]) -> bytes:
+    return _encode(message).encode()
+
+
+def decode(data: bytes) -> Any:
+    """Raises ValueError for whatever cannot be read."""
+    try:
+        return from_json(data, cache_strings="keys")
+    except ValueError:
+        pass
+    try:  # slower, but reads deeper nesting, lone surrogates, a BOM and stray bytes inside a string
+        return json.loads(data.decode("utf-8-sig", errors="replace"))
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def peek(head: bytes) -> dict[str, Any]:
+    """The top-level keys that the start of an unreadable message shows."""
+    for size in (EDGE, 128, 64, 40, 28):  # a shorter piece may end before the damage
+        with contextlib.suppress(ValueError):
+            # Digits at the cut go, so that half an id cannot pass for a whole one.
+            found = from_json(head[:size].rstrip(b"0123456789"), allow_partial=True)
+            return found if isinstance(found, dict) else {}
+    return {}
+
+
+def reply_id(head: bytes, tail: bytes) -> object:
+    """The id of an unreadable reply. Python servers write it first, and TypeScript ones last."""
+    found = peek(head)
+    if "method" in found or b'"jsonrpc"' not in head[:EDGE] + tail[-EDGE:]:
+        return None
+    match = _ID_AT_END.search(tail[-EDGE:])
+    return found.get("id", match and int(match[1]))
+
+
+class LineFramer:
+    """Splits a byte stream at newlines. A line past the limit is reported once, then skipped."""
+
+    def __init__(
+        self,
+        limit: int,
+        on_line: Callable[[bytes], None],
+        on_overflow: Callable[[bytes], None],
+        on_skipped: Callable[[bytes], None] = lambda tail: None,
+    ) -> None:
+        self._limit = limit
+        self._on_line, self._on_overflow, self._on_skipped = on_line, on_overflow, on_skipped
+        self._parts: list[bytes] = []
+        self._size = 0
+        self._tail: bytes | None = None  # set while skipping
+
+    def feed(self, data: bytes) -> None:
+        start = 0
+        while (end := data.find(b"\n", start)) >= 0:
+            self._add(data[start:end])
+            line, tail = b"".join(self._parts), self._tail
+            self._parts, self._size, self._tail = [], 0, None
+            if tail is None:
+                self._on_line(line)
+            else:
+                self._on_skipped(tail)
+            start = end + 1
+        if start < len(data):
+            self._add(data[start:])
+
+    def _add(self, part: bytes) -> None:
+        if self._tail is not None:
+            self._tail = (self._tail + part[-EDGE:])[-EDGE:]
+            return
+        self._parts.append(part)
+        self._size += len(part)
+        if self._size > self._limit:
+            head = b"".join(piece[:EDGE] for piece in self._parts[:EDGE])[:EDGE]
+            self._tail, self._parts = b"".join(piece[-EDGE:] for piece in self._parts[-2:]), []
+            self._on_overflow(head)

@@ -1,0 +1,162 @@
+"""Puts a token on each request, and refreshes it or signs in when the server asks.
+
+The SDK's provider is not used as the ``httpx.Auth`` itself: it holds a lock across every request, so calls would
+queue behind a slow one.
+"""
+
+import asyncio
+import base64
+import contextlib
+import logging
+import math
+import re
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextvars import ContextVar
+from urllib.parse import quote
+
+import httpx
+from mcp.client.auth.utils import extract_field_from_www_auth
+from mcp.shared.auth import OAuthToken
+
+from ...auth import OAuth
+from ...exceptions import MCPConnectionError
+from ...redaction import Redactor
+from ...text import shorten
+from .browser import Browser, SignInError
+from .sign_in import SignIn, expiry
+from .store import Grant, TokenStore
+
+Flow = AsyncGenerator[httpx.Request, httpx.Response]
+
+person_at_hand: ContextVar[Callable[[], contextlib.AbstractContextManager[object]] | None] = ContextVar(
+    "person_at_hand", default=None
+)
+"""Set for a request that may ask a person to sign in; it stops that request's clock meanwhile."""
+
+_MOST_ATTEMPTS = 3
+_STEP_LIMIT = httpx.Timeout(30).as_dict()  # the clock is stopped, so each step of a sign-in needs its own limit
+_signing_in: ContextVar[bool] = ContextVar("signing_in", default=False)
+
+# The SDK logs a failed flow with the response's body. Flows other than ours are left alone.
+logging.getLogger("mcp.client.auth.oauth2").addFilter(lambda record: not _signing_in.get())
+
+
+class Authorizer(httpx.Auth):
+    def __init__(self, settings: OAuth, name: str, url: str, redact: Redactor) -> None:
+        self._settings = settings
+        self._name = name
+        self._url = str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
+        self._redact = redact
+        self._store = TokenStore(settings, url)
+        self._grant = self._store.load()
+        self._renewing = asyncio.Lock()
+
+    async def async_auth_flow(self, request: httpx.Request) -> Flow:
+        refusal: httpx.Response | None = None
+        used = self._grant
+        for attempt in range(_MOST_ATTEMPTS):
+            if refusal is not None or (used and used.expires_at is not None and used.expires_at < time.time()):
+                # A fresh token that is refused as well needs a sign-in, not another refresh.
+                renewal = self._renew(used, request, refusal, refresh=attempt < 2)
+                async with contextlib.aclosing(renewal):  # async generators cannot delegate, so relay by hand
+                    with contextlib.suppress(StopAsyncIteration):
+                        step = await anext(renewal)
+                        while True:
+                            step.extensions["timeout"] = _STEP_LIMIT
+                            answer = yield step
+                            await answer.aread()
+                            step = await renewal.asend(answer)
+            if used := self._grant:
+                request.headers["authorization"] = f"Bearer {used.access_token}"
+            refusal = yield request
+            # Both refusals come before the request runs, so sending it again is no replay.
+            if refusal.status_code != 401 and not _wants_scope(refusal):
+                return
+
+    async def _renew(
+        self, stale: Grant | None, request: httpx.Request, refusal: httpx.Response | None, *, refresh: bool
+    ) -> Flow:
+        async with self._renewing:
+            if self._grant is not stale:
+                return  # another request has renewed it
+            if stale is not None and refresh and not (refusal and _wants_scope(refusal)):
+                saved = self._store.load() or stale
+                if saved.access_token != stale.access_token and (saved.expires_at or math.inf) > time.time():
+                    self._grant = saved  # another process has, and our refresh token may be spent
+                    return
+                latest = max(stale, saved, key=lambda grant: grant.expires_at or 0)
+                if latest.refresh_token and self._refreshed(latest, (yield self._refresh_request(latest))):
+                    return
+            if refusal is None:
+                return
+            pause = person_at_hand.get()
+            interactive = self._settings.grant == "authorization_code"
+            if interactive and pause is None:
+                raise self._failure(SignInError("nobody is at hand to sign in"), refusal)
+            browser = Browser(self._settings)
+            token = _signing_in.set(True)
+            try:
+                with pause() if pause and interactive else contextlib.nullcontext():
+                    held = ((stale and stale.scope) or "") if _wants_scope(refusal) else None
+                    redirect = await browser.listen() if interactive else None
+                    sign_in = SignIn(self._settings, self._url, browser, redirect, held)
+                    async with contextlib.aclosing(sign_in.async_auth_flow(request)) as flow:
+                        await anext(flow)  # the request itself, whose refusal we already have
+                        step = await flow.asend(refusal)
+                        while step is not request:
+                            step = await flow.asend((yield step))
+                    self._keep(sign_in.grant())
+            except Exception as error:
+                raise self._failure(error, refusal) from None
+            finally:
+                browser.close()
+                with contextlib.suppress(ValueError):  # closed from another context
+                    _signing_in.reset(token)
+
+    def _refresh_request(self, grant: Grant) -> httpx.Request:
+        form = {"grant_type": "refresh_token", "refresh_token": grant.refresh_token, "client_id": grant.client_id}
+        request_secret = grant.client_secret or self._settings.client_secret
+        form.update(resource=grant.resource, client_secret=request_secret)
+        headers = {}
+        if grant.auth_method == "client_secret_basic":
+            pair = f"{quote(grant.client_id, safe='')}:{quote(form.pop('client_secret') or '', safe='')}"
+            headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        data = {key: value for key, value in form.items() if value}
+        return httpx.Request("POST", grant.token_endpoint, data=data, headers=headers)
+
+    def _refreshed(self, grant: Grant, response: httpx.Response) -> bool:
+        if response.is_server_error or response.status_code == 429:  # an outage is no reason to ask a person
+            raise self._failure(SignInError(f"its token endpoint answered HTTP {response.status_code}"), response)
+        try:
+            tokens = OAuthToken.model_validate_json(response.content)
+            fresh = {"access_token": tokens.access_token, "expires_at": expiry(tokens)}
+            fresh["refresh_token"] = tokens.refresh_token or grant.refresh_token
+            self._keep(Grant.model_validate({**grant.model_dump(), **fresh}))
+        except ValueError:
+            grant.refresh_token = None
+            return False
+        return True
+
+    def _keep(self, grant: Grant) -> None:
+        self._grant = grant
+        self._redact.learn([grant.access_token, grant.refresh_token or "", grant.client_secret or ""])
+        self._store.save(grant)
+
+    def _failure(self, error: Exception, response: httpx.Response) -> MCPConnectionError:
+        if isinstance(error, SignInError):
+            words = str(error)
+        else:  # the SDK's text goes on to quote a response, which may hold a secret
+            code = re.search(r'"error"\s*:\s*"([a-z_]+)"', str(error))
+            words = shorten(re.split(r": |\n|https?:", str(error))[0].strip() or type(error).__name__)
+            words += f"{f' ({code[1]})' if code else ''}. Check the arguments of OAuth(...)"
+        return MCPConnectionError(
+            f"Server {self._name!r} needs authorization (HTTP {response.status_code}), which failed: "
+            f"{self._redact(words)}. The request did not run.",
+            server=self._name,
+            status_code=response.status_code,
+        )
+
+
+def _wants_scope(response: httpx.Response) -> bool:
+    return response.status_code == 403 and extract_field_from_www_auth(response, "error") == "insufficient_scope"

@@ -1,0 +1,124 @@
+"""Reads the protocol's dicts into our own types, losing nothing of a slightly odd one."""
+
+import base64
+import binascii
+import json
+from typing import Any
+
+from ..results import (
+    Content,
+    Prompt,
+    PromptArgument,
+    PromptMessage,
+    PromptResult,
+    Resource,
+    ResourceResult,
+    ResourceTemplate,
+    ToolResult,
+    ToolSpec,
+)
+
+NOTHING = "The tool succeeded and returned no content."
+
+
+def tool_spec(item: dict[str, Any], server: str) -> ToolSpec:
+    output = item.get("outputSchema")
+    return ToolSpec(
+        item["name"],
+        server,
+        _text(item, "description") or "",
+        _dict(item.get("inputSchema")),
+        output if isinstance(output, dict) else None,
+        _dict(item.get("annotations")),
+    )
+
+
+def tool_result(result: dict[str, Any]) -> ToolResult:
+    content = tuple(map(_content, _list(result.get("content"))))
+    parts = [_render(block) for block in content]
+    structured = result.get("structuredContent")
+    if structured is not None and not any(block.text for block in content if block.type == "text"):
+        parts.append(_json(structured))
+    nothing = "The tool gave no details." if result.get("isError") else NOTHING
+    return ToolResult("\n".join(parts) if any(parts) else nothing, content, structured)
+
+
+def resource(item: dict[str, Any], server: str) -> Resource:
+    return Resource(item["uri"], _text(item, "name") or "", server, *_details(item))
+
+
+def resource_template(item: dict[str, Any], server: str) -> ResourceTemplate:
+    return ResourceTemplate(item["uriTemplate"], _text(item, "name") or "", server, *_details(item))
+
+
+def resource_result(result: dict[str, Any]) -> ResourceResult:
+    content = tuple(_content({"type": "resource", "resource": item}) for item in _list(result.get("contents")))
+    return ResourceResult("\n".join(map(_render, content)), content)
+
+
+def prompt(item: dict[str, Any], server: str) -> Prompt:
+    arguments = tuple(
+        PromptArgument(_text(each, "name") or "", _text(each, "description") or "", each.get("required") is True)
+        for each in map(_dict, _list(item.get("arguments")))
+    )
+    return Prompt(item["name"], server, _text(item, "description") or "", arguments)
+
+
+def prompt_result(result: dict[str, Any]) -> PromptResult:
+    messages = tuple(
+        PromptMessage(_text(message, "role") or "user", _render(content), content)
+        for message in map(_dict, _list(result.get("messages")))
+        for content in map(_content, _list(message.get("content")))
+    )
+    text = "\n\n".join(f"{message.role}: {message.text}" for message in messages)
+    return PromptResult(text, messages, _text(result, "description") or "")
+
+
+def _content(block: object) -> Content:
+    if not isinstance(block, dict):
+        return Content("text", block if isinstance(block, str) else _json(block))
+    inner = _dict(block.get("resource")) or block
+    data = None
+    if (encoded := inner.get("data", inner.get("blob"))) is not None:
+        try:
+            data = base64.b64decode(encoded)
+        except (binascii.Error, TypeError, ValueError):
+            data = None  # it is still there in raw
+    kind = _text(block, "type") or "unknown"
+    return Content(kind, _text(inner, "text"), data, _text(inner, "mimeType"), _text(inner, "uri"), block)
+
+
+def _render(block: Content) -> str:
+    if block.text is not None:
+        return block.text
+    if block.type == "resource_link":
+        details = [block.uri, _text(block.raw, "name"), block.mime_type, _text(block.raw, "description")]
+        return f"[resource link: {', '.join(filter(None, details))}]"
+    if block.type in ("image", "audio", "resource") or block.data is not None:
+        size = "undecodable" if block.data is None else f"{len(block.data)} bytes"
+        return f"[{block.type}: {', '.join(filter(None, [block.uri, block.mime_type, size]))}]"
+    return _json(block.raw)
+
+
+def _json(value: object) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except RecursionError:
+        return "[JSON nested too deeply to show]"
+
+
+def _details(item: dict[str, Any]) -> tuple[str, str | None]:
+    return _text(item, "description") or "", _text(item, "mimeType")
+
+
+def _text(item: dict[str, Any], key: str) -> str | None:
+    value = item.get(key)
+    return value if isinstance(value, str) else None
+
+
+def _dict(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

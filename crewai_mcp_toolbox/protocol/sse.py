@@ -1,0 +1,83 @@
+"""The older HTTP+SSE transport: one stream brings every message, and names the address to post to."""
+
+import asyncio
+import copy
+from typing import Any
+
+import httpx
+
+from ..exceptions import MCPConnectionError
+from . import framing
+from .link import Exchange, Link
+from .oauth import person_at_hand
+from .remote import RemoteTransport, SessionRefused
+from .web import TooLarge, Web, is_event_stream
+
+_LAST_POSTS = 0.5  # seconds
+
+
+class SSETransport(RemoteTransport):
+    kind = "sse"
+
+    def __init__(self, link: Link, web: Web, shutdown_timeout: float) -> None:
+        super().__init__(link, web, shutdown_timeout)
+        self._address: asyncio.Future[httpx.URL] = asyncio.get_running_loop().create_future()
+        self._accepted: set[int] = set()
+        self._ended: MCPConnectionError | None = None
+
+    async def open(self) -> None:
+        self._streams.start(self._read())
+        await self._address
+
+    def finish(self, request_id: int, *, answered: bool) -> bool:
+        self._accepted.discard(request_id)
+        return super().finish(request_id, answered=answered)
+
+    async def _read(self) -> None:
+        person_at_hand.set(self._link.waiting_for_person)
+        try:
+            async with self._web.request("GET", self._web.url, {"accept": "text/event-stream"}) as response:
+                if not is_event_stream(response):
+                    raise self._web.unexpected(response)
+                async for event in self._web.events(response):
+                    if event.name == b"endpoint" and not self._address.done():
+                        self._address.set_result(self._checked(event.data))
+                    elif event.name == b"message" and event.data:
+                        self._link.receive(event.data)
+            error = self._web.cut("the event stream ended")
+        except TooLarge:
+            error = self._link.too_large()
+        except Exception as failure:
+            error = self._web.broken(failure)
+        if not self._address.done():
+            self._address.set_exception(error)
+            return
+        # A POST still under way may yet prove that its call never ran, so it is left to find out.
+        self._ended = error
+        self._link.lose("the event stream ended", drain=True)
+        for request_id in list(self._accepted):
+            self._link.fail(request_id, copy.copy(error))
+        # Some servers answer a POST only once the tool is done, and no reply can come now.
+        asyncio.get_running_loop().call_later(_LAST_POSTS, self._link.lose, "the event stream ended")
+
+    def _checked(self, data: bytes) -> httpx.URL:
+        address = self._web.url.join(data.decode(errors="replace").strip())
+        if not self._web.same_origin(address):
+            remedy = "Credentials are not sent there. Fix the server's public address."
+            raise self._web.error("named another origin for its messages", remedy, sent=False)
+        return address.copy_with(userinfo=self._web.url.userinfo)
+
+    async def _post(self, message: dict[str, Any], exchange: Exchange | None) -> None:
+        headers = {"content-type": "application/json"}
+        async with self._web.request("POST", self._address.result(), headers, framing.encode(message)) as response:
+            if response.status_code == 404:  # the address holds the session id
+                error = self._web.unexpected(response)
+                error.sent = False
+                raise SessionRefused(error)
+            if not response.is_success:
+                raise self._web.unexpected(response)
+            if self._ended is not None:
+                raise copy.copy(self._ended)
+            if exchange is not None and exchange.id in self._link.pending:
+                self._accepted.add(exchange.id)
+            await self._web.read(response)
