@@ -1,0 +1,112 @@
+"""MCP servers as typed agent tools that stay up."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .auth import OAuth
+from .config import MCPConfig
+from .events import (
+    CallFinished,
+    Elicitation,
+    Event,
+    Progress,
+    ServerGaveUp,
+    ServerLog,
+    ServerLost,
+    ServerRespawned,
+    ServerStarted,
+    ServerStopped,
+    ToolCall,
+    ToolsChanged,
+)
+from .exceptions import (
+    MCPConfigError,
+    MCPConnectionError,
+    MCPProcessError,
+    MCPTimeoutError,
+    MCPToolDeniedError,
+    MCPToolError,
+    MCPToolExecutionError,
+    MCPToolInputError,
+    MCPToolNotFoundError,
+)
+from .results import (
+    Content,
+    Prompt,
+    PromptArgument,
+    PromptMessage,
+    PromptResult,
+    Resource,
+    ResourceResult,
+    ResourceTemplate,
+    ToolResult,
+    ToolSpec,
+)
+from .status import ServerState, ServerStatus
+from .version import __version__
+
+if TYPE_CHECKING:
+    from .adapters.strict import relax_strict_tools
+    from .client import MCPClient
+    from .toolset import MCPToolSet, ToolList
+
+# Most of these import the SDK, which takes too long for `crewai-mcp --help`.
+_ON_FIRST_USE = {
+    "MCPClient": ".client",
+    "MCPToolSet": ".toolset",
+    "ToolList": ".toolset",
+    "relax_strict_tools": ".adapters.strict",
+}
+
+__all__ = [
+    "CallFinished",
+    "Content",
+    "Elicitation",
+    "Event",
+    "MCPClient",
+    "MCPConfig",
+    "MCPConfigError",
+    "MCPConnectionError",
+    "MCPProcessError",
+    "MCPTimeoutError",
+    "MCPToolDeniedError",
+    "MCPToolError",
+    "MCPToolExecutionError",
+    "MCPToolInputError",
+    "MCPToolNotFoundError",
+    "MCPToolSet",
+    "OAuth",
+    "Progress",
+    "Prompt",
+    "PromptArgument",
+    "PromptMessage",
+    "PromptResult",
+    "Resource",
+    "ResourceResult",
+    "ResourceTemplate",
+    "ServerGaveUp",
+    "ServerLog",
+    "ServerLost",
+    "ServerRespawned",
+    "ServerStarted",
+    "ServerState",
+    "ServerStatus",
+    "ServerStopped",
+    "ToolCall",
+    "ToolList",
+    "ToolResult",
+    "ToolSpec",
+    "ToolsChanged",
+    "__version__",
+    "relax_strict_tools",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_ON_FIRST_USE[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_ON_FIRST_USE})

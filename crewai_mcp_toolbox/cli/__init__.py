@@ -1,0 +1,1 @@
+"""The crewai-mcp command."""

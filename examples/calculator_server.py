@@ -1,0 +1,46 @@
+"""A small MCP server. It serves stdio, or with --transport also SSE or Streamable HTTP on loopback."""
+
+import argparse
+
+from mcp.server.fastmcp import FastMCP
+
+server = FastMCP("calculator", log_level="WARNING")
+
+
+def tidy(number: float) -> int | float:
+    return int(number) if number.is_integer() else number
+
+
+@server.tool()
+def add(a: float, b: float) -> int | float:
+    """Add two numbers."""
+    return tidy(a + b)
+
+
+@server.tool()
+def subtract(a: float, b: float) -> int | float:
+    """Subtract b from a."""
+    return tidy(a - b)
+
+
+@server.tool()
+def multiply(a: float, b: float) -> int | float:
+    """Multiply two numbers."""
+    return tidy(a * b)
+
+
+@server.tool()
+def divide(a: float, b: float) -> int | float:
+    """Divide a by b."""
+    if b == 0:
+        raise ValueError("cannot divide by zero")
+    return tidy(a / b)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--transport", choices=["stdio", "sse", "http"], default="stdio")
+    parser.add_argument("--port", type=int, default=8000)
+    options = parser.parse_args()
+    server.settings.port = options.port
+    server.run("streamable-http" if options.transport == "http" else options.transport)
