@@ -1,0 +1,81 @@
+import contextlib
+import itertools
+import os
+import re
+import sys
+import threading
+import time
+import uuid
+
+import psutil
+import pytest
+
+from scripted_llm import ScriptedLLM
+from support import Faulty, alive
+
+os.environ.update(
+    OTEL_SDK_DISABLED="true",
+    CREWAI_DISABLE_TELEMETRY="true",
+    CREWAI_TRACING_ENABLED="false",
+    CREWAI_DISABLE_VERSION_CHECK="true",
+    GRADIO_ANALYTICS_ENABLED="False",
+    ANONYMIZED_TELEMETRY="False",
+    PATH=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),  # for uvx, python and crewai-mcp
+)
+
+# Threads that CrewAI starts once and keeps for the life of the process.
+FRAMEWORK_THREADS = re.compile(r"CrewAI")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that build environments or run suites")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True)
+def no_leaks(monkeypatch, tmp_path_factory):
+    """Fails a test that leaves a process or a thread. Servers inherit the mark, so orphans are found too."""
+    mark = f"CREWAI_MCP_TREE_TEST{uuid.uuid4().hex}"
+    monkeypatch.setenv(mark, "1")
+    monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path_factory.getbasetemp() / "crewai"))
+    threads, children = set(threading.enumerate()), set(psutil.Process().children(recursive=True))
+
+    def leaked_processes():
+        found = set(psutil.Process().children(recursive=True)) - children
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if mark in process.environ() and alive(process.pid):
+                    found.add(process)
+        return found
+
+    def leaked_threads():
+        return [t.name for t in threading.enumerate() if t not in threads and not FRAMEWORK_THREADS.match(t.name)]
+
+    yield
+    deadline = time.monotonic() + 5
+    while (leaked_threads() or leaked_processes()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    processes = leaked_processes()
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    assert not processes
+    assert not leaked_threads()
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    """``faulty(plan, ...)`` prepares a misbehaving server, with one plan per launch."""
+    numbers = itertools.count()
+    return lambda *plans: Faulty(tmp_path / f"server{next(numbers)}", *plans)
+
+
+@pytest.fixture
+def llm():
+    with contextlib.closing(ScriptedLLM()) as scripted:
+        yield scripted

@@ -1,0 +1,135 @@
+"""Helpers that the tests share."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SERVERS = ROOT / "tests" / "servers"
+EXAMPLES = ROOT / "examples"
+CALCULATOR = str(EXAMPLES / "calculator_server.py")
+EVERYTHING = ["-y", "@modelcontextprotocol/server-everything"]
+FIRST_DOWNLOAD = {"worker_startup_timeout": 300}
+
+
+def until(condition, timeout=20):
+    """Wait for a condition to hold, and return its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came to hold"
+        time.sleep(0.01)
+    return value
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def need(program):
+    return shutil.which(program) or missing(f"{program} is not installed")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+        return True
+    return False
+
+
+def run_python(*args, **options):
+    done = subprocess.run([sys.executable, *map(str, args)], capture_output=True, text=True, timeout=110, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+class Faulty:
+    """Plans the launches of servers/faulty.py, and reads its journal."""
+
+    def __init__(self, folder, *plans):
+        folder.mkdir()
+        self.folder = folder
+        self.args = ["-S", str(SERVERS / "faulty.py"), str(folder)]
+        self.entry = {"command": sys.executable, "args": self.args}
+        self.plan(*plans)
+
+    def plan(self, *plans):
+        (self.folder / "plan.json").write_text(json.dumps(plans or [{}]))
+
+    def open_gate(self):
+        (self.folder / "gate").touch()
+
+    def client(self, **options):
+        from crewai_mcp_toolbox import MCPClient
+
+        return MCPClient(**self.entry, **options)
+
+    def toolset(self, **options):
+        from crewai_mcp_toolbox import MCPToolSet
+
+        return MCPToolSet(**self.entry, **options)
+
+    def journal(self, event):
+        path = self.folder / "journal"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [entry for entry in map(json.loads, lines) if entry["event"] == event]
+
+    def calls(self):
+        return [(entry["tool"], entry["args"]) for entry in self.journal("call")]
+
+    def launches(self):
+        return [entry["pid"] for entry in self.journal("launch")]
+
+    def survivors(self):
+        return list(filter(alive, [*self.launches(), *(entry["child"] for entry in self.journal("child"))]))
+
+
+class Service:
+    """A process that listens on a loopback port. ``{port}`` in its arguments or env is filled in."""
+
+    def __init__(self, *argv, env=None, port=None):
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.argv = [str(word).replace("{port}", str(self.port)) for word in argv]
+        self.env = {name: value.replace("{port}", str(self.port)) for name, value in (env or {}).items()}
+        self.process = None
+
+    def start(self):
+        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+        self.process = subprocess.Popen(self.argv, env={**os.environ, **self.env}, start_new_session=True, **quiet)
+        until(lambda: self.process.poll() is not None or listening(self.port), 100)
+        assert self.process.poll() is None, f"{self.argv} exited"
+        return self
+
+    def kill(self):
+        if self.process is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, 9)
+            self.process.wait()
+            self.process = None
+            until(lambda: not listening(self.port))
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        self.kill()
