@@ -82,9 +82,9 @@ class Supervisor:
     async def stop(self) -> None:
         self._stopping = True
         self._release("the client is closed")
+        self.attempt = None
         self._attempts.cancel()
         await self._attempts.wait()
-        self.attempt = None
         for connection in self._unclosed:
             connection.abort("the client is closed")
         await self._closing.wait()
