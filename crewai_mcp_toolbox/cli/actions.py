@@ -1,0 +1,204 @@
+"""What the commands and the shell do with a client, and how each answer is laid out."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from ..client import MCPClient
+from ..exceptions import MCPToolInputError, MCPToolNotFoundError
+from ..fleet import Fleet
+from ..results import ResourceResult, ToolResult, ToolSpec
+from ..schema import Parameter, Schema, parameters
+from ..schema.wording import as_json
+from ..servers import Setup
+from ..status import ServerState
+from ..text import shorten, suggest
+from . import files
+from .arguments import Given
+from .output import Output
+from .text import count
+
+_MOST_NESTING = 3
+
+
+@contextmanager
+def connected(setup: Setup, output: Output) -> Iterator["Actions"]:
+    with ExitStack() as stack:
+        with output.waiting(f"Starting {', '.join(spec.name for spec in setup.servers)}"):
+            client = stack.enter_context(MCPClient._of(setup))
+        for name in dict.fromkeys(each.name for each in client.status() if each.state is ServerState.FAILED):
+            output.note(f"Server {name!r} did not start; `crewai-mcp doctor` says why.", "yellow")
+        yield Actions(client, output, several=len(setup.servers) > 1)
+
+
+class Actions:
+    def __init__(self, client: MCPClient, output: Output, *, several: bool) -> None:
+        self.client = client
+        self._output = output
+        self._several = several
+
+    def list_tools(self) -> None:
+        tools = self.client.list_tools()
+        rows = [(tool.name, _signature(tool), _summary(tool.description)) for tool in tools]
+        self._listing(tools, "tools", ("Tool", "Parameters", "Description"), rows)
+
+    def show_arguments(self, name: str) -> None:
+        tool = self._tool(name)
+        schema = Schema(tool.input_schema)
+        if self._output.as_json:
+            listed = [
+                {"name": each.name, "type": each.type, "required": each.required, "description": each.description}
+                | ({"default": each.default[0]} if each.default else {})
+                for each in parameters(schema)
+            ]
+            return self._output.json({**vars(tool), "parameters": listed})
+        self._output.line(tool.name, "bold")
+        if tool.description:
+            self._output.line(inspect.cleandoc(tool.description))
+        self._output.line()
+        rows = [
+            (path, each.type, "yes" if each.required else "no", "".join(map(as_json, each.default)), each.description)
+            for path, each in _nested_parameters(schema)
+        ]
+        if rows:
+            self._output.table(("Parameter", "Type", "Required", "Default", "Description"), rows)
+        else:
+            self._output.line("It declares no parameters.")
+
+    def call(self, name: str, given: Given, target: Path | None = None) -> None:
+        schema = Schema(self._tool(name).input_schema)
+        arguments = given.converted(schema)
+        known = schema.shapes.arguments()["properties"]
+        if known and not schema.errors(arguments):  # most servers pass over a misspelt name in silence
+            for key in (key for key in arguments if key not in known):
+                self._output.note(f"{name} declares no {key!r}; it is sent anyway. {suggest(key, known)}", "yellow")
+        with self._output.waiting(name) as on_progress:
+            result = self.client.call_tool(name, arguments, on_progress=on_progress)
+        self._show(result, target)
+
+    def list_resources(self, server: str | None) -> None:
+        resources = self.client.list_resources(server=server)
+        templates = self.client.list_resource_templates(server=server)
+        rows = [
+            (each.uri, self._owner(each.server), each.name, each.mime_type or "", _summary(each.description))
+            for each in resources
+        ]
+        rows += [
+            (each.uri_template, self._owner(each.server), each.name, each.mime_type or "", _summary(each.description))
+            for each in templates
+        ]
+        listed = {"resources": resources, "templates": templates}
+        self._listing(listed, "resources", ("URI", "Server", "Name", "Type", "Description"), rows)
+
+    def read(self, uri: str, server: str | None, target: Path | None) -> None:
+        with self._output.waiting("Reading"):
+            result = self.client.read_resource(uri, server=server)
+        self._show(result, target)
+
+    def list_prompts(self, server: str | None) -> None:
+        prompts = self.client.list_prompts(server=server)
+        rows = [
+            (
+                prompt.name,
+                self._owner(prompt.server),
+                ", ".join(_marked(each.name, each.required) for each in prompt.arguments),
+                _summary(prompt.description),
+            )
+            for prompt in prompts
+        ]
+        self._listing(prompts, "prompts", ("Prompt", "Server", "Arguments", "Description"), rows)
+
+    def prompt(self, name: str, given: Given, server: str | None) -> None:
+        prompts = {prompt.name: prompt for prompt in self.client.list_prompts(server=server)}
+        if name not in prompts:
+            raise MCPToolNotFoundError(f"There is no prompt {shorten(name)!r}. {suggest(name, prompts)}")
+        arguments = {**given.exact, **given.texts}
+        if missing := [each.name for each in prompts[name].arguments if each.required and each.name not in arguments]:
+            raise MCPToolInputError(f"Prompt {name!r} needs {' '.join(f'{key}=VALUE' for key in missing)}.")
+        with self._output.waiting(name):
+            result = self.client.get_prompt(name, arguments, server=server)
+        if self._output.as_json:
+            self._output.json(result)
+        else:
+            self._output.result(result.text)
+
+    def status(self) -> None:
+        statuses = self.client.status()
+        rows = [
+            (
+                each.name,
+                str(each.state),
+                str(each.pid or ""),
+                "" if each.uptime is None else f"{each.uptime:.0f} s",
+                str(each.calls),
+                str(each.failed_calls),
+                str(each.respawns),
+                f"{each.memory_bytes / 2**20:.0f} MiB" if each.memory_bytes else "",
+            )
+            for each in statuses
+        ]
+        headings = ("Server", "State", "PID", "Up", "Calls", "Failed", "Respawns", "Memory")
+        self._listing(statuses, "servers", headings, rows)
+        for each in statuses:
+            if each.last_error and not self._output.as_json:
+                self._output.line(f"Last error of {each.name}: {each.last_error}", "dim")
+
+    def restart(self, server: str | None) -> None:
+        with self._output.waiting("Restarting"):
+            self.client.restart(server)
+        self.status()
+
+    def _tool(self, name: str) -> ToolSpec:
+        return self.client._blocking(Fleet.find, name).spec
+
+    def _owner(self, server: str) -> str:
+        return server if self._several else ""
+
+    def _listing(self, value: object, what: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        if self._output.as_json:
+            self._output.json(value)
+        elif rows:
+            self._output.table(headings, rows)
+        else:
+            self._output.note(f"There are no {what}.")
+
+    def _show(self, result: ToolResult | ResourceResult, target: Path | None) -> None:
+        binary = sum(block.data is not None for block in result.content)
+        if self._output.as_json:
+            self._output.json(result)
+        else:
+            texts = [block.text or "" for block in result.content]
+            for text in texts if texts and all(texts) and "\n".join(texts) == result.text else [result.text]:
+                self._output.result(text)  # block by block, since each may be JSON
+        if target is not None:
+            for path, size in files.save(result, target):
+                self._output.note(f"Saved {count(size, 'byte')} to {path}")
+        elif binary and not self._output.as_json:
+            self._output.note("Binary content is saved by `call` and `read` with --output PATH.")
+
+
+def _marked(name: str, required: bool) -> str:
+    return name if required else f"[{name}]"
+
+
+def _signature(tool: ToolSpec) -> str:
+    return shorten(", ".join(_marked(each.name, each.required) for each in parameters(Schema(tool.input_schema))))
+
+
+def _summary(description: str) -> str:
+    return shorten(" ".join(description.strip().partition("\n\n")[0].split()), 200)
+
+
+def _nested_parameters(schema: Schema, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Parameter]]:
+    """Each parameter, followed by the keys of its object or of its array's objects."""
+    nodes = schema.shapes.arguments()["properties"]
+    for parameter in parameters(schema):
+        path = prefix + parameter.name
+        yield path, parameter
+        for shape in schema.shapes.of(nodes[parameter.name]) if depth < _MOST_NESTING else ():
+            is_array = shape.get("type") == "array"
+            inner = shape.get("items", True) if is_array else shape
+            if any(each.get("properties") for each in schema.shapes.of(inner)):
+                part = Schema({**inner, "$defs": schema.root.get("$defs", {})})
+                yield from _nested_parameters(part, f"{path}{'[]' if is_array else ''}.", depth + 1)

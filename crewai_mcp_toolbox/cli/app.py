@@ -1,0 +1,187 @@
+"""The commands and their help. The SDK is imported only once one of them runs."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..exceptions import MCPConfigError, MCPToolError
+from ..version import __version__
+from .options import Common
+from .output import Output
+
+if TYPE_CHECKING:
+    from .actions import Actions
+
+Command = Callable[..., int | None]
+Tool = Annotated[str, typer.Argument(metavar="TOOL", help="The tool's exact name.", show_default=False)]
+Pairs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="NAME=VALUE", help="Arguments. NAME:=JSON gives an exact value.", show_default=False),
+]
+Json = Annotated[str | None, typer.Option("--args", metavar="JSON", help="Arguments as an object, or - for stdin.")]
+Target = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="PATH", readable=False, help="Save binary content, or else the text, to this path."
+    ),
+]
+Owner = Annotated[str | None, typer.Option("--from", metavar="NAME", help="Which server of a --config file to ask.")]
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,  # it can print local variables, and so secrets
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit codes: 0 done, 1 the tool's error, 2 bad usage or arguments, 3 the server cannot be reached.",
+)
+
+
+def _with_common(run: Callable[..., None], own: list[inspect.Parameter]) -> Callable[..., None]:
+    """Typer reads options from a signature, so the common ones are written into each."""
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    parameters = [context, *own, *inspect.signature(Common).parameters.values()]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _take_common(values: dict[str, Any]) -> Common:
+    return Common(**{field.name: values.pop(field.name) for field in fields(Common)})
+
+
+def _command(name: str) -> Callable[[Command], Command]:
+    def register(command: Command) -> Command:
+        def run(context: typer.Context, **values: Any) -> None:
+            common = context.obj.then(_take_common(values))
+            try:
+                if context.args:  # not quoted back: it may be the rest of a secret
+                    raise MCPConfigError(f"Too many words for `{name}`. Put quotes around a value that holds spaces.")
+                code = command(common, **values)
+            except MCPToolError as error:
+                code = Output(common.as_json).error(error)
+            raise typer.Exit(code or 0)
+
+        own = list(inspect.signature(command).parameters.values())[1:]
+        app.command(name, help=command.__doc__, context_settings={"allow_extra_args": True})(_with_common(run, own))
+        return command
+
+    return register
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"crewai-mcp {__version__}")
+        raise typer.Exit
+
+
+def _root(context: typer.Context, **values: Any) -> None:
+    """See what an MCP server offers and call its tools, with no model involved.
+
+    For example: crewai-mcp -s "python server.py" call multiply a=25 b=16
+    """
+    context.obj = _take_common(values)
+
+
+_Version = Annotated[bool, typer.Option("--version", is_eager=True, callback=_show_version, help="Show the version.")]
+_VERSION = inspect.Parameter("version", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Version)
+app.callback()(_with_common(_root, [_VERSION]))
+
+
+@contextmanager
+def _connected(common: Common) -> Iterator["Actions"]:
+    setup = common.setup()
+    from .actions import connected
+
+    with connected(setup, Output(common.as_json)) as actions:
+        yield actions
+
+
+@_command("list")
+def list_tools(common: Common) -> None:
+    """List the tools."""
+    with _connected(common) as actions:
+        actions.list_tools()
+
+
+@_command("args")
+def show_arguments(common: Common, tool: Tool) -> None:
+    """Show a tool's parameters, without calling it."""
+    with _connected(common) as actions:
+        actions.show_arguments(tool)
+
+
+@_command("call")
+def call(common: Common, tool: Tool, pairs: Pairs = None, json_text: Json = None, output: Target = None) -> None:
+    """Call a tool once. Values are converted by its schema."""
+    from .arguments import from_words
+    from .files import check_target
+
+    given = from_words(pairs or [], json_text)
+    check_target(output)
+    with _connected(common) as actions:
+        actions.call(tool, given, output)
+
+
+@_command("resources")
+def list_resources(common: Common, owner: Owner = None) -> None:
+    """List the resources and resource templates."""
+    with _connected(common) as actions:
+        actions.list_resources(owner)
+
+
+@_command("read")
+def read(
+    common: Common,
+    uri: Annotated[str, typer.Argument(metavar="URI", help="The resource's URI.", show_default=False)],
+    output: Target = None,
+    owner: Owner = None,
+) -> None:
+    """Read a resource."""
+    from .files import check_target
+
+    check_target(output)
+    with _connected(common) as actions:
+        actions.read(uri, owner, output)
+
+
+@_command("prompts")
+def list_prompts(common: Common, owner: Owner = None) -> None:
+    """List the prompts."""
+    with _connected(common) as actions:
+        actions.list_prompts(owner)
+
+
+@_command("prompt")
+def prompt(
+    common: Common,
+    name: Annotated[str, typer.Argument(metavar="PROMPT", help="The prompt's exact name.", show_default=False)],
+    pairs: Pairs = None,
+    json_text: Json = None,
+    owner: Owner = None,
+) -> None:
+    """Fill in a prompt and show its messages."""
+    from .arguments import from_words
+
+    given = from_words(pairs or [], json_text)
+    with _connected(common) as actions:
+        actions.prompt(name, given, owner)
+
+
+@_command("shell")
+def shell(common: Common) -> int:
+    """Keep the server alive and take commands, typed or from a pipe."""
+    from .shell import Shell
+
+    return Shell(common).run()
+
+
+@_command("doctor")
+def doctor(common: Common) -> int:
+    """Start each server, and report how it did and what to fix."""
+    from .doctor import examine_all
+
+    return examine_all(common.setup(), Output(common.as_json))

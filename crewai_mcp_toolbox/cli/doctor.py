@@ -1,0 +1,118 @@
+"""``crewai-mcp doctor``: starts each server on its own, so that one failure hides no other."""
+
+from dataclasses import dataclass, field, replace
+
+from ..client import MCPClient
+from ..exceptions import MCPConnectionError, MCPProcessError, MCPTimeoutError, MCPToolError
+from ..fleet import Fleet
+from ..process import find_program
+from ..redaction import safe_url
+from ..schema import Schema
+from ..servers import Program, ServerSpec, Setup
+from .output import UNREACHABLE, Output, message_of
+from .text import count
+
+_MOST_WARNINGS = 20
+
+
+@dataclass
+class Report:
+    name: str
+    ok: bool = False
+    program: str | None = None
+    url: str | None = None
+    transport: str | None = None
+    startup_time: float | None = None
+    protocol_version: str | None = None
+    tools: int | None = None
+    probe_time: float | None = None
+    junk_lines: int = 0
+    schema_warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+    stderr: str = ""
+    remedy: str | None = None
+
+
+def examine_all(setup: Setup, output: Output) -> int:
+    reports: list[Report] = []
+    for spec in setup.servers:  # in turn, so that the times are each server's own
+        with output.waiting(f"Starting {spec.name}"):
+            report = _examine(setup, spec)
+        if not output.as_json:
+            if reports:
+                output.line()
+            _show(report, output)
+        reports.append(report)
+    if output.as_json:
+        output.json(reports)
+    return 0 if all(report.ok for report in reports) else UNREACHABLE
+
+
+def _examine(setup: Setup, spec: ServerSpec) -> Report:
+    report, target = Report(spec.name), spec.target
+    if isinstance(target, Program):
+        report.program = find_program(target)
+    else:
+        report.url = safe_url(target.url)
+    client = MCPClient._of(replace(setup, servers=(replace(spec, required=True, replicas=1),)))
+    try:
+        with client:
+            tools, status = client.list_tools(), client.status()[0]
+            report.tools, report.startup_time = len(tools), status.startup_time
+            report.transport, report.protocol_version = status.transport, status.protocol_version
+            report.schema_warnings = [
+                f"{tool.name}: {problem}" for tool in tools for problem in Schema(tool.input_schema).problems
+            ]
+            report.probe_time = client._blocking(Fleet.probe, spec.name)
+            report.ok = True
+    except MCPToolError as error:
+        report.error = message_of(error).partition("\nThe last of its stderr:")[0]
+        report.stderr = getattr(error, "stderr_tail", "") or client.status()[0].stderr_tail
+        report.remedy = _remedy(error, spec, report)
+    report.junk_lines = client.status()[0].junk_lines
+    if report.ok and report.junk_lines:
+        report.remedy = "The junk is skipped, but other clients may fail on it. Have the server log to stderr."
+    return report
+
+
+def _remedy(error: MCPToolError, spec: ServerSpec, report: Report) -> str:
+    if report.tools is not None:
+        return "It started, then did not answer a health check. Look in its log for a crash or a blocked event loop."
+    if not isinstance(spec.target, Program):
+        if isinstance(error, MCPConnectionError) and error.status_code in (401, 403):
+            return 'Give valid credentials, as in --header "Authorization: Bearer TOKEN".'
+        return "Check that the server is running, and that the URL has its path, often /mcp or /sse."
+    if report.program is None:
+        return f"Install {spec.target.executable}, add its directory to PATH, or give its full path."
+    if isinstance(error, MCPTimeoutError):
+        return "Check that the command serves MCP on stdio. For a first download, raise --startup-timeout."
+    if isinstance(error, MCPProcessError) and error.stderr_tail:
+        return "Fix what its stderr reports. It does not inherit your API keys: pass those it needs with --env."
+    return "Run the command by hand. It should wait for input, and not exit."
+
+
+def _show(report: Report, output: Output) -> None:
+    warnings = report.schema_warnings[:_MOST_WARNINGS]
+    if more := len(report.schema_warnings) - len(warnings):
+        warnings.append(f"and {more} more; --json lists them all")
+    started = report.tools is not None
+    junk = count(report.junk_lines, "line") if report.junk_lines else "none" if started and report.program else None
+    rows = {
+        "URL" if report.url else "Program": report.url or report.program or "not found",
+        "Start-up": None if report.startup_time is None else f"{report.startup_time:.2f} s",
+        "Protocol": report.protocol_version and f"{report.protocol_version} over {report.transport}",
+        "Tools": str(report.tools) if started else None,
+        "Probe": None if report.probe_time is None else f"{report.probe_time * 1000:.1f} ms",
+        "Junk on stdout": junk,
+        "Schema warnings": "\n".join(warnings) or ("none" if started else None),
+        "Error": report.error,
+        "Stderr": report.stderr,
+        "Remedy": report.remedy,
+    }
+    if not report.ok:
+        output.line(f"{report.name}: FAILED", "bold red")
+    elif report.junk_lines or warnings:
+        output.line(f"{report.name}: OK, with warnings", "bold yellow")
+    else:
+        output.line(f"{report.name}: OK", "bold green")
+    output.table((), [(label, value) for label, value in rows.items() if value])

@@ -1,0 +1,142 @@
+"""The options that every command takes, and the servers that they describe."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..config import MCPConfig, given_settings
+from ..events import Event
+from ..exceptions import MCPConfigError
+
+if TYPE_CHECKING:
+    from ..servers import Setup
+
+DEFAULT_TIMEOUT = 30.0
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not (equals or name in os.environ):
+        raise typer.BadParameter("write NAME=VALUE, or the NAME of a variable that is set.")
+    return name, value if equals else os.environ[name]
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, _, value = text.partition(":")
+    if not name.strip() or not value.strip():
+        raise typer.BadParameter('write "Name: value", in quotes.')
+    return name.strip(), value.strip()
+
+
+def _checked_by(read: Callable[[str], object]) -> Callable[[list[str] | None], list[str] | None]:
+    """Refuse while parsing, before the stray half of an unquoted secret is quoted back as an unknown word."""
+
+    def check(texts: list[str] | None) -> list[str] | None:
+        for text in texts or ():
+            read(text)
+        return texts
+
+    return check
+
+
+def _option(*names: str, metavar: str, help: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False, rich_help_panel="Server", **more)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Common:
+    server: Annotated[str | None, _option("--server", "-s", metavar="TEXT", help="A command, in quotes, or a URL.")] = (
+        None
+    )
+    directory: Annotated[
+        str | None, _option("--directory", metavar="DIR", help="Serve this directory's files, through npx.")
+    ] = None
+    config: Annotated[
+        str | None, _option("--config", metavar="FILE", help="A Claude Desktop, Cursor or VS Code file.")
+    ] = None
+    env: Annotated[
+        list[str] | None,
+        _option(
+            "--env",
+            metavar="NAME=VALUE",
+            help="A variable for a command; NAME alone passes yours on. Repeatable.",
+            callback=_checked_by(_variable),
+        ),
+    ] = None
+    header: Annotated[
+        list[str] | None,
+        _option(
+            "--header", metavar='"NAME: VALUE"', help="A header for a URL. Repeatable.", callback=_checked_by(_header)
+        ),
+    ] = None
+    timeout: Annotated[
+        float | None, _option("--timeout", metavar="SECONDS", help="Time to answer. Else TOOL_TIMEOUT, else 30.")
+    ] = None
+    startup_timeout: Annotated[
+        float | None, _option("--startup-timeout", metavar="SECONDS", help="Time to start. Else 60.")
+    ] = None
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False
+
+    def then(self, later: "Common") -> "Common":
+        """These options, from before the command's name, with those from after it."""
+        merged: dict[str, Any] = {}
+        for field in fields(self):
+            first, second = getattr(self, field.name), getattr(later, field.name)
+            if isinstance(first, list):
+                merged[field.name] = [*first, *(second or ())]
+            else:
+                merged[field.name] = first if second is None or second is False else second
+        return Common(**merged)
+
+    def setup(self, on_event: Callable[[Event], object] | None = None) -> "Setup":
+        from ..servers import describe, read_file
+        from ..servers.targets import is_url
+
+        if [self.server, self.directory, self.config].count(None) != 2:
+            raise MCPConfigError('Give exactly one of --server "command or URL", --directory DIR and --config FILE.')
+        if self.config is None and (self.env if is_url(self.server) else self.header):
+            raise MCPConfigError("--env is for a command and --header is for a URL. Remove the one that does not fit.")
+        given = self._limits()
+        options = {
+            "env": dict(map(_variable, self.env or ())) or None,
+            "headers": dict(map(_header, self.header or ())) or None,
+            "config": {"per_call_timeout": DEFAULT_TIMEOUT},
+            "on_event": on_event,
+        }
+        if self.config is not None:
+            setup = read_file(self.config, options)
+        else:
+            setup = describe(self.server, None, {**options, "directory_path": self.directory})
+        return replace(setup, servers=tuple(replace(s, config=_overruled(s.config, given)) for s in setup.servers))
+
+    def _limits(self) -> dict[str, float]:
+        limits = {}
+        if self.timeout is not None:
+            limits["per_call_timeout"] = _seconds("--timeout", self.timeout)
+        elif text := os.environ.get("TOOL_TIMEOUT", "").strip():
+            limits["per_call_timeout"] = _seconds("TOOL_TIMEOUT", text)
+        if self.startup_timeout is not None:
+            limits["worker_startup_timeout"] = _seconds("--startup-timeout", self.startup_timeout)
+        return limits
+
+
+def _seconds(source: str, value: str | float) -> float:
+    try:
+        seconds = float(value)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise MCPConfigError(f"{source} must be a positive number of seconds, such as 45; got {value!r}.")
+    return seconds
+
+
+def _overruled(config: MCPConfig, limits: dict[str, float]) -> MCPConfig:
+    """A limit that was asked for beats a config file's."""
+    settings = given_settings(config)
+    if "per_call_timeout" in limits:
+        settings.pop("tool_execution_timeout", None)
+    return MCPConfig(**{**settings, **limits})
