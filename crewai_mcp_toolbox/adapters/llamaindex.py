@@ -1,0 +1,85 @@
+"""A client's tools for LlamaIndex."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..client import MCPClient
+from ..exceptions import MCPConfigError, MCPToolError, MCPToolInputError
+from ..results import ToolSpec
+from ..schema import Schema, build_model, plain_schema
+from ..worker import in_thread
+from . import bridge
+from .names import safe_names
+
+try:
+    from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
+except ImportError as error:
+    raise bridge.missing_extra("llamaindex", "llama-index-core") from error
+
+__all__ = ["MCPToolAdapter"]
+
+
+class MCPToolAdapter:
+    """Gives one ``FunctionTool`` for each of the client's tools. Each keeps the client alive."""
+
+    def __init__(self, client: MCPClient) -> None:
+        if not isinstance(client, MCPClient):
+            raise MCPConfigError(f"Expected an MCPClient, such as a toolset's .client; got {type(client).__name__}.")
+        self.client = client
+        self._names: dict[str, str] = {}
+
+    def list_tools(self) -> list[FunctionTool]:
+        return self._tools(self.client.list_tools())
+
+    async def alist_tools(self) -> list[FunctionTool]:
+        return await in_thread(self._tools, await self.client.alist_tools())  # many models take a while to build
+
+    def _tools(self, specs: Sequence[ToolSpec]) -> list[FunctionTool]:
+        self._names = names = safe_names([spec.name for spec in specs], given=self._names)
+        return [_MCPFunctionTool(self.client, spec, names[spec.name]) for spec in specs]
+
+
+class _MCPFunctionTool(FunctionTool):
+    """``self`` is positional-only throughout, since a tool may have a parameter of that name."""
+
+    def __init__(self, client: MCPClient, spec: ToolSpec, name: str) -> None:
+        def run(*positional: Any, **arguments: Any) -> str:
+            return bridge.call(client, spec.name, _named_only(name, positional, arguments))
+
+        async def arun(*positional: Any, **arguments: Any) -> str:
+            return await bridge.acall(client, spec.name, _named_only(name, positional, arguments))
+
+        model = build_model(name, Schema(spec.input_schema), plain_schema, drop_nulls=False)
+        metadata = ToolMetadata(name=name, description=spec.description or spec.name, fn_schema=model)
+        super().__init__(fn=run, async_fn=arun, metadata=metadata)
+
+    def __call__(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
+        return self.call(*positional, **arguments)
+
+    def call(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
+        try:
+            return self._output(arguments, self.fn(*positional, **arguments))
+        except MCPToolError as error:
+            return self._output(arguments, bridge.error_text(error), error)
+
+    async def acall(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
+        try:
+            return self._output(arguments, await self.async_fn(*positional, **arguments))
+        except MCPToolError as error:
+            return self._output(arguments, bridge.error_text(error), error)
+
+    def _output(self, arguments: dict[str, Any], text: str, error: MCPToolError | None = None) -> ToolOutput:
+        return ToolOutput(
+            tool_name=self.metadata.get_name(),
+            content=text,
+            raw_input={"args": (), "kwargs": arguments},
+            raw_output=text,
+            is_error=error is not None,
+            exception=error,
+        )
+
+
+def _named_only(tool: str, positional: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
+    if positional:
+        raise MCPToolInputError(f"Tool {tool!r} takes its arguments by name, as in call(a=1). Nothing was sent.")
+    return arguments
