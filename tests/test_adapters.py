@@ -14,10 +14,10 @@ from langchain_openai import ChatOpenAI
 from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
 from llama_index.core.tools import FunctionTool
 from llama_index.llms.openai_like import OpenAILike
-from support import CALCULATOR, EXAMPLES, Service, run_python, until
 
 from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPToolSet
 from crewai_mcp_toolbox.adapters import langchain, llamaindex
+from support import CALCULATOR, EXAMPLES, Service, run_python, until
 
 AWKWARD = {"self": "me", "config": {"a": None}, "run_manager": "r", "callbacks": "c", "from": "here", "positional": 1}
 ECHO = {

@@ -9,19 +9,19 @@ import subprocess
 import sys
 
 import pytest
-from support import CALCULATOR, Service, free_port, run_python, until
 
 from crewai_mcp_toolbox.cli.arguments import from_words
 from crewai_mcp_toolbox.cli.options import Common
 from crewai_mcp_toolbox.cli.text import indented_json, printable
 from crewai_mcp_toolbox.exceptions import MCPConfigError, MCPToolInputError
+from support import CALCULATOR, Service, free_port, run_python, until
 
 COMMAND = [sys.executable, "-m", "crewai_mcp_toolbox"]
 HOSTILE = "[bold]x[/bold] [/nope] :smile: \x1b]0;title\x07\x1b[31m\x9b\r\u202e"
 SHOWN = r"[bold]x[/bold] [/nope] :smile: \u001b]0;title\u0007\u001b[31m\u009b"
 ORDER = {
     "name": "order",
-    "description": "Place an order.\n\nIt ships tomorrow.",
+    "description": "Place an order. It ships tomorrow.",
     "inputSchema": {
         "type": "object",
         "properties": {

@@ -9,11 +9,11 @@ import sys
 import uuid
 
 import pytest
-from support import alive, need, until
 
 from crewai_mcp_toolbox.cli.arguments import from_line
 from crewai_mcp_toolbox.cli.phrases import understand
 from crewai_mcp_toolbox.exceptions import MCPToolInputError
+from support import alive, need, until
 
 NAMES = ["getTeams", "getTeamsTeamId", "delete", "delete-all", "status", "list_tools", "help_me", "a"]
 NUMBER = {"type": "number"}
@@ -149,7 +149,7 @@ def test_in_a_terminal(faulty):
         terminal.press("mu", "Tab", ", l", "Tab", "2, ", "Tab", "3")
         terminal.ends_with("mcp> multiply, left=2, right=3")
         terminal.press("Enter")
-        terminal.ends_with("}\nmcp>")
+        terminal.ends_with("}\n\nmcp>")
 
         [first] = server.launches()
         os.kill(first, signal.SIGKILL)
@@ -164,7 +164,7 @@ def test_in_a_terminal(faulty):
         until(lambda: len(server.calls()) == 3)
         terminal.press("C-c")
         until(lambda: server.journal("cancelled"))
-        terminal.ends_with("to leave.\nmcp>")
+        terminal.ends_with("to leave.\n\nmcp>")
         assert server.survivors() == server.launches()[1:]
 
         terminal.press("C-d")

@@ -1,6 +1,8 @@
 """What the commands and the shell do with a client, and how each answer is laid out."""
 
 import inspect
+import itertools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,7 +21,9 @@ from .arguments import Given
 from .output import Output
 from .text import count
 
+_SENTENCE_END = re.compile(r"(?<=\w\w[.!?])\s+(?=[A-Z])|\n\n")
 _MOST_NESTING = 3
+_MOST_OBJECTS = 40  # whose keys `args` lists; objects that refer to each other multiply out
 
 
 @contextmanager
@@ -59,7 +63,7 @@ class Actions:
         self._output.line()
         rows = [
             (path, each.type, "yes" if each.required else "no", "".join(map(as_json, each.default)), each.description)
-            for path, each in _nested_parameters(schema)
+            for path, each in _nested_parameters(schema, itertools.count())
         ]
         if rows:
             self._output.table(("Parameter", "Type", "Required", "Default", "Description"), rows)
@@ -187,10 +191,13 @@ def _signature(tool: ToolSpec) -> str:
 
 
 def _summary(description: str) -> str:
-    return shorten(" ".join(description.strip().partition("\n\n")[0].split()), 200)
+    """The first sentence."""
+    return shorten(" ".join(_SENTENCE_END.split(description.strip(), maxsplit=1)[0].split()))
 
 
-def _nested_parameters(schema: Schema, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Parameter]]:
+def _nested_parameters(
+    schema: Schema, opened: Iterator[int], prefix: str = "", depth: int = 1
+) -> Iterator[tuple[str, Parameter]]:
     """Each parameter, followed by the keys of its object or of its array's objects."""
     nodes = schema.shapes.arguments()["properties"]
     for parameter in parameters(schema):
@@ -199,6 +206,6 @@ def _nested_parameters(schema: Schema, prefix: str = "", depth: int = 1) -> Iter
         for shape in schema.shapes.of(nodes[parameter.name]) if depth < _MOST_NESTING else ():
             is_array = shape.get("type") == "array"
             inner = shape.get("items", True) if is_array else shape
-            if any(each.get("properties") for each in schema.shapes.of(inner)):
+            if any(each.get("properties") for each in schema.shapes.of(inner)) and next(opened) < _MOST_OBJECTS:
                 part = Schema({**inner, "$defs": schema.root.get("$defs", {})})
-                yield from _nested_parameters(part, f"{path}{'[]' if is_array else ''}.", depth + 1)
+                yield from _nested_parameters(part, opened, f"{path}{'[]' if is_array else ''}.", depth + 1)

@@ -1,6 +1,7 @@
 """All printing: results to stdout, everything else to stderr, and no text ever read as markup."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -60,7 +61,7 @@ class Output:
         print(json.dumps(value, indent=self._json_indent, default=_plain), flush=True)
 
     def line(self, text: str = "", style: str = "") -> None:
-        self._out.print(Text(printable(text), style), soft_wrap=True)
+        self._out.print(Text(printable(text), style), soft_wrap=not self._out.is_terminal)
 
     def result(self, text: str) -> None:
         """Never wrapped or cut, so that it can be piped."""
@@ -115,7 +116,9 @@ class Output:
 
         def update(event: Progress) -> None:
             words = _one_line(f"{what}: {event.message}" if event.message else what)
-            bar.update(task, completed=event.progress, total=event.total, description=words)
+            bar.update(task, description=words)
+            if event.total and 0 <= event.progress <= event.total < math.inf:
+                bar.update(task, completed=event.progress / event.total, total=1)
 
         with bar:
             yield update

@@ -55,7 +55,7 @@ class Shell:
         if self._typed or not self._output.as_json:
             names = ", ".join(spec.name for spec in self._setup.servers)
             self._output.note(f"Connected to {names}: {count(len(actions.client.list_tools()), 'tool')}.", "bold")
-            self._output.note(_HELP + "\n", "")
+            self._output.note(_HELP, "")
 
     def _next(self, actions: Actions) -> int:
         self._tell_news()
@@ -72,6 +72,7 @@ class Shell:
     def _read(self) -> str:
         if not self._typed:
             return input()
+        print(file=sys.stderr)  # sets each answer apart from the next command
         try:
             if sys.stdout.isatty():
                 return input(_PROMPT)
