@@ -11,7 +11,7 @@ from ..catalog import Entry
 from ..config import MCPConfig
 from ..deadline import Deadline
 from ..events import CallFinished, Progress, ToolCall
-from ..exceptions import MCPToolDeniedError, MCPToolExecutionError
+from ..exceptions import MCPConnectionError, MCPToolDeniedError, MCPToolExecutionError
 from ..protocol import Connection, operations
 from ..results import ToolResult
 from ..schema import snapshot
@@ -40,7 +40,7 @@ async def call_tool(fleet: Fleet, call: Call) -> ToolResult:
     config, approve = (server.spec.config, server.spec.approve) if server else (fleet.setup.config, fleet.setup.approve)
     arguments = entry.checked(call.arguments, repair=call.repair, drop_nulls=call.padded and not config.send_nulls)
     if approve is not None:
-        await _approval(approve, entry, arguments)
+        await _approval(fleet, approve, entry, arguments)
     # The clock starts only now, so a person's time costs the call nothing.
     deadline = _deadline(call, config)
     if server is not None:
@@ -69,10 +69,21 @@ def _deadline(call: Call, config: MCPConfig) -> Deadline:
     return deadline.narrowed(config.batch_execution_timeout, "batch_execution_timeout") if call.batched else deadline
 
 
-async def _approval(approve: Callable[[ToolCall], object], entry: Entry, arguments: dict[str, Any]) -> None:
-    cause = None
+async def _approval(
+    fleet: Fleet, approve: Callable[[ToolCall], object], entry: Entry, arguments: dict[str, Any]
+) -> None:
+    cause, question = None, ask(approve, ToolCall(entry.spec, snapshot(arguments)))
+    fleet.questions.add(question)
     try:
-        answer = await ask(approve, ToolCall(entry.spec, snapshot(arguments)))
+        await asyncio.wait([question])
+    finally:
+        fleet.questions.discard(question)
+        question.cancel()
+    if question.cancelled():
+        message = f"The client was closed while tool {entry.spec.name!r} waited for approval. Nothing was sent."
+        raise MCPConnectionError(message, server=entry.spec.server)
+    try:
+        answer = question.result()
         if answer is True:  # not merely truthy: the "no" that input() returns is truthy
             return
         why = "approve said no" if not answer else f"approve returned a {type(answer).__name__}, not True"

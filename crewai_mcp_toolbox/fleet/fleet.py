@@ -32,6 +32,7 @@ class Fleet:
         self.catalog = Catalog()
         self.is_up = False
         self.patience = max(spec.config.shutdown_timeout for spec in setup.servers) + 1 + _LAST_EVENTS
+        self.questions: set[asyncio.Future[object]] = set()  # approvals that a stop must not wait for
         self._on_failed_start = on_failed_start
         self._mailboxes: dict[int, Mailbox] = {}
         self._extras: list[Entry] = []
@@ -51,6 +52,8 @@ class Fleet:
 
     async def stop(self) -> None:
         self._stopping = True
+        for question in self.questions:
+            question.cancel()
         try:
             await asyncio.gather(*(server.stop() for server in self.servers.values()))
         finally:
