@@ -105,7 +105,7 @@ class Authorizer(httpx.Auth):
                         await anext(flow)  # the request itself, whose refusal we already have
                         step = await flow.asend(refusal)
                         while step is not request:
-                            step = await flow.asend((yield step))
+                            step = await flow.asend(sign_in.reconciled((yield step)))
                     self._keep(sign_in.grant())
             except Exception as error:
                 raise self._failure(error, refusal) from None

@@ -1,5 +1,6 @@
 """One run of the SDK's flow: discovery, registration, authorization and the token request."""
 
+import contextlib
 import time
 from typing import Any
 
@@ -41,6 +42,7 @@ class SignIn(OAuthClientProvider):
         self._settings = settings
         self._browser = browser
         self._held = held
+        self._named_issuer: str | None = None
         self._answer: dict[str, str] = {}
         redirects = [AnyUrl(redirect_uri)] if redirect_uri else None
         metadata = OAuthClientMetadata(
@@ -72,6 +74,21 @@ class SignIn(OAuthClientProvider):
             expires_at=expiry(tokens),
             scope=tokens.scope or context.client_metadata.scope,
         )
+
+    def reconciled(self, response: httpx.Response) -> httpx.Response:
+        """A 2025-03-26 server may name an issuer below its own origin, which newer SDKs would refuse."""
+        if self.context.auth_server_url is None and response.request.url.path.endswith("/oauth-authorization-server"):
+            with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+                metadata, origin = response.json(), self._issuer()
+                if metadata["issuer"].startswith(f"{origin}/"):
+                    self._named_issuer = metadata["issuer"]
+                    return httpx.Response(200, json={**metadata, "issuer": origin}, request=response.request)
+        return response
+
+    def _issuer_name(self) -> str:
+        """As the authorization server calls itself."""
+        metadata = self.context.oauth_metadata
+        return self._named_issuer or (str(metadata.issuer) if metadata else self._issuer())
 
     def _issuer(self) -> str:
         context = self.context
@@ -113,23 +130,20 @@ class SignIn(OAuthClientProvider):
         return httpx.Request("POST", self._get_token_endpoint(), data=data, headers=headers)
 
     async def _assertion(self, key: str) -> dict[str, str]:
-        client_id, metadata = str(self._settings.client_id), self.context.oauth_metadata
+        client_id = str(self._settings.client_id)
         signer = SignedJWTParameters(
             issuer=client_id, subject=client_id, signing_key=key, signing_algorithm=self._settings.signing_algorithm
         )
         return {
             "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
-            "client_assertion": await signer.create_assertion_provider()(
-                str(metadata.issuer) if metadata else self._issuer()
-            ),
+            "client_assertion": await signer.create_assertion_provider()(self._issuer_name()),
         }
 
     async def _visit(self, url: str) -> None:
         self._answer = await self._browser.visit(url)
 
     async def _code(self) -> tuple[str, str | None]:
-        metadata = self.context.oauth_metadata
-        if "iss" in self._answer and metadata and not same_issuer(self._answer["iss"], str(metadata.issuer)):
+        if "iss" in self._answer and not same_issuer(self._answer["iss"], self._issuer_name()):
             raise SignInError("the browser came back from another authorization server than the one we sent it to")
         return self._answer["code"], self._answer["state"]
 
