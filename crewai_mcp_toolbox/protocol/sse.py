@@ -74,10 +74,10 @@ class SSETransport(RemoteTransport):
                 error = self._web.unexpected(response)
                 error.sent = False
                 raise SessionRefused(error)
-            if not response.is_success:
+            body = await self._web.read(response) if response.is_success else b""
+            if not response.is_success or body.lstrip().startswith(b"<"):  # a page, where "Accepted" was due
                 raise self._web.unexpected(response)
             if self._ended is not None:
                 raise copy.copy(self._ended)
             if exchange is not None and exchange.id in self._link.pending:
                 self._accepted.add(exchange.id)
-            await self._web.read(response)
