@@ -123,7 +123,10 @@ class _Strict(_Plain):
 
     def _as_text(self, shape: Shape, node: Node) -> list[dict[str, Any]]:
         if self._schema.accepts("{}" if shape["type"] == "object" else "[]", node):
-            return []  # the text would be taken as text
+            # The text would be taken as text. Offer the bare type only if there is nothing else to offer.
+            if any(other.get("type") == "string" for other in self._schema.shapes.of(node)):
+                return []
+            return [{"type": "object"} if shape["type"] == "object" else {"type": "array", "items": self._node(True)}]
         words = f"A JSON {shape['type']}, written as text."
         if "enum" in shape or shape["type"] == "array":
             words += f" It is: {describe(self._schema, shape)}."

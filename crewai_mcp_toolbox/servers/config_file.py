@@ -4,7 +4,7 @@ import difflib
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -77,8 +77,8 @@ def _is_entry(value: object) -> bool:
     return isinstance(value, dict) and any(isinstance(value.get(key), str) for key in ("command", "url"))
 
 
-def _nearest(key: str, known: Any) -> str | None:
-    spellings = {name.lower().replace("_", ""): name for name in known}
+def _nearest(key: str, known: Sequence[str]) -> str | None:
+    spellings = {name.lower().replace("_", ""): name for name in reversed(known)}
     word = key.lower().replace("_", "")
     near = difflib.get_close_matches(word, spellings, n=1, cutoff=0.8)
     near += [name for name in spellings if sorted(name) == sorted(word)]  # "evn": too short for difflib
