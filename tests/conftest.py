@@ -24,7 +24,7 @@ os.environ.update(
 )
 
 # Threads that CrewAI starts once and keeps for the life of the process.
-FRAMEWORK_THREADS = re.compile(r"CrewAI")
+FRAMEWORK_THREADS = re.compile(r"CrewAI|LanceDB")
 
 
 def pytest_addoption(parser):

@@ -63,6 +63,12 @@ def run_python(*args, **options):
     return done
 
 
+def journal(folder, event):
+    path = folder / "journal"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [entry for entry in map(json.loads, lines) if entry["event"] == event]
+
+
 class Faulty:
     """Plans the launches of servers/faulty.py, and reads its journal."""
 
@@ -90,9 +96,7 @@ class Faulty:
         return MCPToolSet(**self.entry, **options)
 
     def journal(self, event):
-        path = self.folder / "journal"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [entry for entry in map(json.loads, lines) if entry["event"] == event]
+        return journal(self.folder, event)
 
     def calls(self):
         return [(entry["tool"], entry["args"]) for entry in self.journal("call")]
