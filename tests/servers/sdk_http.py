@@ -1,0 +1,64 @@
+"""The SDK's own server over HTTP, behind a layer that misbehaves to order.
+
+Usage: sdk_http.py http|json|sse PORT FOLDER. The fault is FOLDER/fault.json; FOLDER/journal lists what happened.
+"""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import uvicorn
+from mcp.server.fastmcp import Context, FastMCP
+from starlette.responses import Response
+
+KIND, PORT, FOLDER = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
+server = FastMCP("sdk", log_level="CRITICAL", json_response=KIND == "json")
+
+
+def note(event, **details):
+    with open(FOLDER / "journal", "a") as journal:
+        journal.write(json.dumps({"event": event, **details}) + "\n")
+
+
+@server.tool()
+async def echo(n: int = 0, seconds: float = 0) -> str:
+    note("call", tool="echo", args=n)
+    try:
+        await asyncio.sleep(seconds)
+    except asyncio.CancelledError:
+        note("cancelled")
+        raise
+    return str(n)
+
+
+@server.tool(structured_output=False)
+def big(size: int) -> str:
+    return "x" * size
+
+
+@server.tool()
+async def grow(ctx: Context) -> str:
+    server.add_tool(lambda: "new", name="fresh")
+    await ctx.report_progress(1, 2)
+    await ctx.session.send_tool_list_changed()
+    return "grown"
+
+
+inner = server.sse_app() if KIND == "sse" else server.streamable_http_app()
+
+
+async def app(scope, receive, send):
+    if scope["type"] == "http":
+        headers = {name.decode(): value.decode() for name, value in scope["headers"]}
+        note("request", method=scope["method"], query=scope["query_string"].decode(), headers=headers)
+        fault = json.loads((FOLDER / "fault.json").read_text()) if (FOLDER / "fault.json").exists() else {}
+        if fault.get("silent"):
+            await asyncio.sleep(600)
+        if fault and fault.get("path", scope["path"]) == scope["path"]:
+            response = Response(fault.get("body"), fault["status"], fault.get("headers"), fault.get("type"))
+            return await response(scope, receive, send)
+    await inner(scope, receive, send)
+
+
+uvicorn.run(app, port=PORT, log_level="critical", ssl_certfile=sys.argv[4] if sys.argv[4:] else None)

@@ -1,0 +1,116 @@
+"""OAuth against the SDK's authorization server. The conformance suite covers the other grants and discovery."""
+
+import json
+import sys
+import time
+import webbrowser
+
+import httpx
+import pytest
+from support import SERVERS, Service, journal, until
+
+from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPConnectionError, OAuth
+
+
+def sign_in(url):
+    assert "code_challenge_method=S256" in url
+    assert httpx.get(url, follow_redirects=True).text == "You can close this window."
+
+
+@pytest.fixture
+def connect(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    with Service(sys.executable, SERVERS / "protected.py", "{port}", tmp_path) as service:
+        yield lambda config=None, **how: MCPClient(
+            f"{service.url}/mcp", auth=OAuth(**{"on_url": sign_in, **how}), config=config
+        )
+
+
+def counts(folder):
+    return len(journal(folder, "authorize")), len(journal(folder, "refresh"))
+
+
+def token_file(folder):
+    (path,) = (folder / "crewai-mcp-toolbox" / "tokens").iterdir()
+    return path
+
+
+def use(client):
+    with client:
+        assert client.call_tool("echo").text == "ok"
+
+
+def test_one_sign_in_is_kept_in_a_versioned_owner_only_file(connect, tmp_path, caplog):
+    caplog.set_level("DEBUG")
+    use(connect())
+    use(connect())
+    path = token_file(tmp_path)
+    assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert counts(tmp_path) == (1, 0) and "secret-" not in caplog.text
+    saved = json.loads(path.read_text())
+    assert saved["version"] == 1
+    # What a version 1 file must hold; it has to stay readable.
+    oldest = {key: saved[key] for key in ("version", "issuer", "token_endpoint", "client_id", "refresh_token")}
+    path.write_text(json.dumps({**oldest, "access_token": "expired", "expires_at": 1}))
+    use(connect())
+    assert counts(tmp_path) == (1, 1)
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff{", b"[]", b'{"version": 2}'])
+def test_a_corrupt_file_means_signing_in_again(connect, tmp_path, content):
+    use(connect())
+    token_file(tmp_path).write_bytes(content)
+    use(connect())
+    assert counts(tmp_path) == (2, 0)
+
+
+def test_concurrent_calls_share_one_refresh_and_do_not_queue(connect, tmp_path):
+    with connect() as client, connect() as neighbour:
+        slow = client.submit("echo", {"seconds": 60})
+        until(lambda: journal(tmp_path, "call"))
+        client.call_tool("revoke")
+        assert [result.text for result in client.call_many([("echo", {})] * 5)] == ["ok"] * 5
+        assert neighbour.call_tool("echo").text == "ok"  # its refresh token is spent, so it takes ours from disk
+        assert counts(tmp_path) == (1, 1) and slow.cancel()
+        client.call_tool("revoke", {"refresh_too": True})
+        assert client.call_tool("echo").text == "ok"
+    assert (counts(tmp_path), len(journal(tmp_path, "call"))) == ((2, 1), 8)
+
+
+def test_the_persons_time_is_not_the_servers(connect):
+    use(connect({"worker_startup_timeout": 2}, on_url=lambda url: time.sleep(2.5) or sign_in(url)))
+
+
+def test_a_callback_with_the_wrong_state_is_ignored_and_the_wait_has_a_limit(connect):
+    statuses = []
+
+    def stray(url):
+        statuses.append(
+            httpx.get(httpx.URL(url).params["redirect_uri"], params={"code": "x", "state": "y"}).status_code
+        )
+
+    with pytest.raises(MCPConnectionError, match=r"nobody signed in within the OAuth timeout \(1 s\)"):
+        connect(on_url=stray, timeout=1).start()
+    assert until(lambda: statuses) == [404]
+
+
+def test_with_no_browser_it_shows_the_url_or_fails_clearly(connect, monkeypatch, capsys):
+    monkeypatch.setattr(webbrowser, "open", lambda url: False)
+    with pytest.raises(MCPConnectionError, match=r"no browser.*on_url"):
+        connect(on_url=None).start()
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with pytest.raises(MCPConnectionError, match="nobody signed in"):
+        connect(on_url=None, timeout=0.5).start()
+    assert "/authorize?" in capsys.readouterr().err
+
+
+def test_failures_name_the_cause_and_no_secret(connect, caplog):
+    client = {"grant": "client_credentials", "client_id": "me", "client_secret": "secret-of-mine"}
+    with pytest.raises(MCPConnectionError, match=r"Token exchange failed \(401\)") as caught:
+        connect(**client).start()
+    assert "secret-" not in str(caught.value) + caplog.text
+    with pytest.raises(MCPConnectionError, match="another authorization server"):
+        connect(**client, issuer="http://127.0.0.1:1").start()
+    with pytest.raises(MCPConfigError, match="needs client_id"):
+        OAuth(grant="client_credentials")

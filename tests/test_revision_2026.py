@@ -1,0 +1,58 @@
+"""An SDK 2 server, as it comes and with ``initialize`` refused."""
+
+import contextlib
+import subprocess
+
+import pytest
+from load import survives_restarts
+from support import SERVERS, Service, need, until
+
+from crewai_mcp_toolbox import MCPClient, MCPTimeoutError, MCPToolExecutionError
+
+SERVER = SERVERS / "sdk2.py"
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdk2")
+    subprocess.run([need("uv"), "venv", "-q", "--no-project", folder], check=True)
+    subprocess.run([need("uv"), "pip", "install", "-q", "--compile-bytecode", "-p", folder, "mcp>=2.4,<3"], check=True)
+    return folder / "bin" / "python"
+
+
+@contextlib.contextmanager
+def opened(python, transport, era, **options):
+    with contextlib.ExitStack() as stack:
+        target = [python, [SERVER, era]]
+        if transport == "http":
+            target = [stack.enter_context(Service(python, SERVER, era, "{port}")).url + "/mcp"]
+        yield stack.enter_context(MCPClient(*target, **options))
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.parametrize(("era", "version"), [("both", "2025-11-25"), ("modern", "2026-07-28")])
+def test_calls_headers_and_questions(python, transport, era, version):
+    with opened(python, transport, era, on_elicit=lambda asked: {"name": "Ada"}) as client:
+        assert client.call_tool("routed", {"region": " 世界\r\nX: y"}).text == " 世界\r\nX: y"
+        assert client.call_tool("greet").text == "Hello, Ada"
+        with pytest.raises(MCPTimeoutError):
+            client.call_tool("echo", {"seconds": 60}, timeout=0.3)
+        client.restart()
+        assert client.call_tool("echo", {"n": 1}).text == "1"
+        assert client.status()[0].protocol_version == version
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_tool_changes_come_through_a_subscription(python, transport):
+    config = {"health_check_interval": 0.02, "protocol_version": "2026-07-28"}
+    with opened(python, transport, "both", config=config) as client:
+        until(lambda: client.call_tool("grow") and "fresh" in [tool.name for tool in client.list_tools()])
+        with pytest.raises(MCPToolExecutionError, match="elicit"):
+            client.call_tool("greet")
+        assert (client.status()[0].protocol_version, client.status()[0].respawns) == ("2026-07-28", 0)
+
+
+@pytest.mark.parametrize("era", ["both", "modern"])
+def test_killed_and_restarted_under_load(python, era):
+    with Service(python, SERVER, era, "{port}") as service, MCPClient(service.url + "/mcp") as client:
+        survives_restarts(service, lambda n: client.call_tool("echo", {"n": n}).text)
