@@ -1,0 +1,149 @@
+"""Runs the toolbox and its peers side by side and prints the table. Needs the `bench` extra."""
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from uv import find_uv_bin
+
+HERE = Path(__file__).parent
+PEERS = {"adapter": "crewai-tools[mcp]", "native": "crewai", "fastmcp": "fastmcp"}
+TITLES = {
+    "toolbox": "Toolbox",
+    "adapter": "MCPServerAdapter",
+    "native": "mcps=",
+    "fastmcp": "FastMCP",
+    "floor": "Floor",
+}
+WORK = {  # each title, and the least ratio that is aimed for
+    "small": ("Small call", 1.5),
+    "typed": ("Call with an output schema", 2.5),
+    "threads": ("Calls from 16 threads", 1.5),
+    "8mb": ("8 MB reply", 1.0),
+    "open200": ("Opening 200 large tools", 3.0),
+}
+QUIET = {"OTEL_SDK_DISABLED": "true", "CREWAI_DISABLE_TELEMETRY": "true", "CREWAI_TRACING_ENABLED": "false"}
+Rounds = dict[str, list[dict[str, float]]]
+
+
+def run(*argv: object) -> str:
+    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, env={**os.environ, **QUIET})
+    if done.returncode:
+        sys.exit(f"{argv} failed:\n{done.stderr[-3000:]}")
+    return done.stdout
+
+
+def install(name: str) -> Path:
+    folder = HERE.parent / ".cache" / "peers" / name
+    run(find_uv_bin(), "venv", "--allow-existing", "--python", sys.executable, folder)
+    run(find_uv_bin(), "pip", "install", "--python", folder, PEERS[name])
+    return folder / "bin" / "python"
+
+
+def versions(python: object) -> str:
+    listed = json.loads(run(find_uv_bin(), "pip", "list", "--format", "json", "--python", python))
+    wanted = ("crewai-mcp-toolbox", "crewai", "crewai-tools", "fastmcp", "mcp")
+    return ", ".join(f"{each['name']} {each['version']}" for each in listed if each["name"] in wanted)
+
+
+def middle(rounds: Rounds, client: str, key: str) -> float:
+    return statistics.median(each[key] for each in rounds[client])
+
+
+def cell(rounds: Rounds, client: str, key: str) -> str:
+    values, value = [each[key] for each in rounds[client]], middle(rounds, client, key)
+    spread = f"±{(max(values) - min(values)) / value / 2:.0%}"
+    if key.startswith("threads"):
+        return f"{1 / value:,.0f}/s {spread}"
+    return f"{value * 1e6:,.0f} µs {spread}" if value < 0.01 else f"{value * 1e3:,.0f} ms {spread}"
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
+
+
+def print_comparison(rounds: Rounds) -> None:
+    for server in ("minimal", "sdk"):
+        print(f"\n| {server} server | {' | '.join(TITLES.values())} | Ratio | Target |\n" + "|---" * 8 + "|")
+        for work, (title, target) in WORK.items():
+            if (key := f"{work}/{server}") in rounds["toolbox"][0]:
+                rivals = ["adapter"] if work == "open200" else PEERS
+                ratio = min(middle(rounds, rival, key) for rival in rivals) / middle(rounds, "toolbox", key)
+                cells = " | ".join(cell(rounds, client, key) for client in TITLES)
+                print(f"| {title} | {cells} | {ratio:.2f} | {target} {verdict(ratio >= target)} |")
+
+
+def print_scale(rounds: Rounds, scale: dict[str, float]) -> None:
+    def growth(large: str, small: str) -> float:
+        return middle(rounds, "toolbox", f"{large}/minimal") / middle(rounds, "toolbox", f"{small}/minimal")
+
+    print("\n| Toolbox alone | Measured | Target |\n|---|---|---|")
+    for title, value, unit, sign, target in [
+        ("80 MB reply against 8 MB", growth("80mb", "8mb"), "times", "≤", 12),
+        ("Opening 2,000 tools against 200", growth("open2000", "open200"), "times", "≤", 12),
+        (
+            f"Kill to next reply, beyond a {scale['boot'] * 1e3:.0f} ms boot",
+            (scale["recovery"] - scale["boot"]) * 1e3,
+            "ms",
+            "≤",
+            50,
+        ),
+        ("50 idle servers, CPU", scale["idle_cpu"] * 100, "% of a core", "≤", 1),
+        ("50 idle servers, host memory each", scale["idle_bytes"] / 1e6, "MB", "≤", 1),
+        ("Four replicas of a tool that blocks for 100 ms", scale["replicas"], "times", "≥", 3.5),
+        ("Ten servers that each boot in 1 s", scale["fleet"], "s", "≤", 2),
+    ]:
+        met = value <= target if sign == "≤" else value >= target
+        print(f"| {title} | {value:.2f} {unit} | {sign} {target} {verdict(met)} |")
+
+
+def draw(rounds: Rounds, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    panels = figure.subplots(2, 2).flat
+    shown = [client for client in TITLES if client != "native"]  # it would flatten every other bar
+    for axes, (work, (title, _)) in zip(panels, WORK.items(), strict=False):
+        values = [middle(rounds, client, f"{work}/minimal") for client in shown]
+        unit, values = (
+            ("a second; more is better", [1 / v for v in values])
+            if work == "threads"
+            else ("ms", [v * 1e3 for v in values])
+        )
+        bars = axes.barh(
+            [TITLES[client] for client in shown], values, color=["#1f6feb", "#9aa4b2", "#9aa4b2", "#d8dde3"]
+        )
+        axes.bar_label(bars, [f"{value:,.0f}" if value > 20 else f"{value:.2f}" for value in values], padding=3)
+        axes.set(title=f"{title} ({unit})", xticks=[], xlim=(0, max(values) * 1.15))
+        axes.invert_yaxis()
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", help="also draw the minimal server's figures into this PNG file")
+    options = parser.parse_args()
+    pythons = {"toolbox": sys.executable, **{name: install(name) for name in PEERS}, "floor": sys.executable}
+    rounds: Rounds = {client: [] for client in pythons}
+    for number in range(options.rounds):  # in turns, so that a drifting machine treats all alike
+        for client, python in pythons.items():
+            print(f"round {number + 1}: {client}", file=sys.stderr)
+            rounds[client].append(json.loads(run(python, HERE / "measure.py", client, sys.executable).splitlines()[-1]))
+    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
+    for client in ("toolbox", *PEERS):
+        print(f"- {TITLES[client]}: {versions(pythons[client])}")
+    print_comparison(rounds)
+    print_scale(rounds, json.loads(run(sys.executable, HERE / "scale.py").splitlines()[-1]))
+    if options.chart:
+        draw(rounds, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""The minimal server's tools, on the SDK's FastMCP."""
+
+from mcp.server.fastmcp import FastMCP
+
+server = FastMCP("sdk", log_level="ERROR")
+
+
+@server.tool(structured_output=False)
+def add(a: int, b: int) -> str:
+    """Add."""
+    return str(a + b)
+
+
+@server.tool()
+def typed(a: int, b: int) -> int:
+    """Add."""
+    return a + b
+
+
+@server.tool(structured_output=False)
+def big(size: int) -> str:
+    """Text."""
+    return "x" * size
+
+
+server.run()
