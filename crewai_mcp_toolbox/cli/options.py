@@ -32,13 +32,13 @@ def _header(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _checked_by(read: Callable[[str], object]) -> Callable[[list[str] | None], list[str] | None]:
+def _checked_by(read: Callable[[str], object]) -> Callable[[list[str] | None], list[str]]:
     """Refuse while parsing, before the stray half of an unquoted secret is quoted back as an unknown word."""
 
-    def check(texts: list[str] | None) -> list[str] | None:
+    def check(texts: list[str] | None) -> list[str]:
         for text in texts or ():
             read(text)
-        return texts
+        return texts or []  # typer 0.16 fails on None
 
     return check
 
