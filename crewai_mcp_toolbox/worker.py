@@ -106,14 +106,27 @@ class MCPWorkerThread(threading.Thread):
         if self.stopping:
             settle(future, error=self._gone(sent=False))
         elif not future.done():
-            self._jobs[future] = task = self._loop.create_task(_run_job(job, future))
-            task.add_done_callback(lambda _: self._jobs.pop(future))
+            self._jobs[future] = self._loop.create_task(self._run_job(job, future))
+
+    async def _run_job(self, job: Callable[[], Awaitable[T]], future: Future[T]) -> None:
+        try:
+            settle(future, await job())
+        except Exception as error:
+            settle(future, error=error)
+        except asyncio.CancelledError:
+            settle(future, error=self._gone(sent=True))
+        finally:
+            self._jobs.pop(future, None)  # here, since a done-callback would cost a turn of the loop
+
+    def _cancel(self, future: Future[Any]) -> None:
+        if task := self._jobs.pop(future, None):
+            task.cancel()
 
     def _forget(self, future: Future[Any]) -> None:
         self._pending.discard(future)
         if future.cancelled():
             future.set_running_or_notify_cancel()  # wakes concurrent.futures.wait
-            self._call_soon(lambda: future in self._jobs and self._jobs[future].cancel())
+            self._call_soon(self._cancel, future)
 
     async def _wind_down(self) -> None:
         try:
@@ -146,15 +159,6 @@ class MCPWorkerThread(threading.Thread):
             # Its lock may have been held by a thread that the fork left behind, and its callbacks are the parent's.
             Future.__init__(future)
             future.set_exception(MCPConnectionError("This call belongs to the parent process.", sent=True))
-
-
-async def _run_job(job: Callable[[], Awaitable[T]], future: Future[T]) -> None:
-    try:
-        settle(future, await job())
-    except Exception as error:
-        settle(future, error=error)
-    except asyncio.CancelledError:
-        settle(future, error=MCPConnectionError("The client closed; the call may have been sent.", sent=True))
 
 
 def settle(future: Future[Any], result: object = None, *, error: BaseException | None = None) -> None:

@@ -13,6 +13,7 @@ from referencing import Registry
 
 from .normalize import DEFS, Node, normalize
 from .shapes import Shapes
+from .shortcut import Check, surely_valid
 
 _MOST_ERRORS = 5
 _run = threading.local()
@@ -44,7 +45,13 @@ class Schema:
     def _validator(self) -> Any:
         return _Validator(self.root, registry=Registry())
 
+    @cached_property
+    def _surely_valid(self) -> Check:
+        return surely_valid(self.root)
+
     def errors(self, value: object) -> list[ValidationError]:
+        if self._surely_valid(value):
+            return []
         return self._judge(self._validator.iter_errors(value), _MOST_ERRORS)
 
     def accepts(self, value: object, node: Node) -> bool:
