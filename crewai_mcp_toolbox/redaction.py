@@ -59,7 +59,7 @@ def url_secrets(url: str) -> Iterator[str]:
     except ValueError:
         yield url
         return
-    values = [pair.rpartition("=")[2] for pair in parts.query.split("&")]
+    values = [pair.partition("=")[2] or pair for pair in parts.query.split("&")]
     segments = [part for part in parts.path.split("/") if len(part) >= 12]
     for secret in (parts.password or parts.username or "", *values, *segments):
         yield from (secret, unquote(secret))
@@ -67,7 +67,11 @@ def url_secrets(url: str) -> Iterator[str]:
 
 def header_secrets(headers: Mapping[str, str]) -> Iterator[str]:
     for value in headers.values():
-        yield from (value, value.rpartition(" ")[2])  # the token without its "Bearer"
+        yield from _with_token(value)
+
+
+def _with_token(value: str) -> tuple[str, str]:
+    return value, value.rpartition(" ")[2]  # the token without its "Bearer"
 
 
 def env_secrets(given: Mapping[str, str], inherited: Mapping[str, str]) -> Iterator[str]:
@@ -75,7 +79,9 @@ def env_secrets(given: Mapping[str, str], inherited: Mapping[str, str]) -> Itera
     for name, value in {**inherited, **given}.items():
         if "://" in value:
             yield from url_secrets(value)
-        if _SECRET_NAME.search(name) or (name in given and not os.path.isabs(value)):
+        if _SECRET_NAME.search(name):
+            yield from _with_token(value)
+        elif name in given and not os.path.isabs(value):
             yield value
 
 
@@ -86,6 +92,6 @@ def argument_secrets(arguments: Sequence[str]) -> Iterator[str]:
         if "://" in argument:
             yield from url_secrets(value if equals and "://" not in name else argument)
         if equals and _SECRET_NAME.search(name):
-            yield value
+            yield from _with_token(value)
         if previous.startswith("-") and "=" not in previous and _SECRET_NAME.search(previous):
-            yield from (argument, argument.rpartition(" ")[2])
+            yield from _with_token(argument)
