@@ -7,9 +7,9 @@ import webbrowser
 
 import httpx
 import pytest
-from support import SERVERS, Service, journal, until
 
 from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPConnectionError, OAuth
+from support import SERVERS, Service, journal, until
 
 
 def sign_in(url):
@@ -114,3 +114,11 @@ def test_failures_name_the_cause_and_no_secret(connect, caplog):
         connect(**client, issuer="http://127.0.0.1:1").start()
     with pytest.raises(MCPConfigError, match="needs client_id"):
         OAuth(grant="client_credentials")
+
+
+def test_calls_that_wait_together_share_one_failed_sign_in(connect):
+    urls = []
+    with connect(on_url=lambda url: urls.append(url) or (len(urls) == 1 and sign_in(url)), timeout=2) as client:
+        client.call_tool("revoke", {"refresh_too": True})
+        assert all("nobody signed in" in str(error) for error in client.call_many([("echo", {})] * 4))
+    assert len(urls) == 2

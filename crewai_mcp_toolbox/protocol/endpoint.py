@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import ssl
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from ..auth import OAuth
 from ..deadline import Deadline
@@ -40,14 +39,15 @@ class Endpoint:
         self.redact = spec.redactor()
         self.target = target = spec.target
         self._version: str | None = None
-        self._tls: ssl.SSLContext | None = None
         if isinstance(target, Program):
             self.target, self._kinds = replace(target, cwd=target.cwd or cwd), ["stdio"]
         else:
             likely = ["sse", "http"] if target.url.partition("?")[0].rstrip("/").endswith("/sse") else ["http", "sse"]
             self._kinds = [target.transport] if target.transport else likely
-            auth = target.auth
-            self._auth = Authorizer(auth, spec.name, target.url, self.redact) if isinstance(auth, OAuth) else auth
+            auth, self._tls = target.auth, cache(partial(tls_context, target.verify))
+            self._auth = (
+                Authorizer(auth, spec.name, target.url, self.redact, self._tls) if isinstance(auth, OAuth) else auth
+            )
 
     async def connect(
         self, listener: Listener, made: Callable[[Connection], None]
@@ -113,8 +113,9 @@ class Endpoint:
         target, config = self.target, self.spec.config
         if isinstance(target, Program):
             return StdioTransport(link, target, config)
-        self._tls = self._tls or tls_context(target.verify)
-        web = Web(link.name, target, auth=self._auth, tls=self._tls, limit=config.max_message_bytes, redact=self.redact)
+        web = Web(
+            link.name, target, auth=self._auth, tls=self._tls(), limit=config.max_message_bytes, redact=self.redact
+        )
         return (SSETransport if kind == "sse" else StreamableTransport)(link, web, config.shutdown_timeout)
 
     def _explain(self, error: Exception, connection: Connection | None) -> MCPToolError:

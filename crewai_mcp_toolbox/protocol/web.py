@@ -50,6 +50,23 @@ class _UnloggedURL(httpx.URL):
         return safe_url(super().__str__())
 
 
+class _Capped(httpx.AsyncByteStream):
+    """For bodies that httpx and the OAuth flow read whole."""
+
+    def __init__(self, stream: httpx.AsyncByteStream, limit: int) -> None:
+        self._stream, self._left = stream, limit
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for part in self._stream:
+            self._left -= len(part)
+            if self._left < 0:
+                raise TooLarge
+            yield part
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
 async def _hide_url(request: httpx.Request) -> None:
     request.url = _UnloggedURL(request.url)
 
@@ -84,7 +101,7 @@ class Web:
             verify=tls,
             timeout=None,  # each request has its deadline
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_KEEP_ALIVE),
-            event_hooks={"request": [_hide_url], "response": [_restore_url]},
+            event_hooks={"request": [_hide_url], "response": [_restore_url, self._cap]},
         )
 
     async def close(self) -> None:
@@ -195,6 +212,10 @@ class Web:
     def cut(self, words: str) -> MCPConnectionError:
         error = self.error("cut the stream before it answered", "Check its effect before you try again.", sent=True)
         return MCPConnectionError(f"MCP server connection lost: {words}. {error}", server=self.name, sent=True)
+
+    async def _cap(self, response: httpx.Response) -> None:
+        if not is_event_stream(response) and isinstance(response.stream, httpx.AsyncByteStream):
+            response.stream = _Capped(response.stream, self._limit)
 
     async def _user_headers(self) -> Mapping[str, str]:
         if not callable(self._headers):

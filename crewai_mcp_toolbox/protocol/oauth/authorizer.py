@@ -7,9 +7,11 @@ queue behind a slow one.
 import asyncio
 import base64
 import contextlib
+import copy
 import logging
 import math
 import re
+import ssl
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
@@ -35,7 +37,7 @@ person_at_hand: ContextVar[Callable[[], contextlib.AbstractContextManager[object
 """Set for a request that may ask a person to sign in; it stops that request's clock meanwhile."""
 
 _MOST_ATTEMPTS = 3
-_STEP_LIMIT = httpx.Timeout(30).as_dict()  # the clock is stopped, so each step of a sign-in needs its own limit
+_STEP_LIMIT = httpx.Timeout(30)  # the clock is stopped, so each step of a sign-in needs its own limit
 _signing_in: ContextVar[bool] = ContextVar("signing_in", default=False)
 
 # The SDK logs a failed flow with the response's body. Flows other than ours are left alone.
@@ -43,14 +45,19 @@ logging.getLogger("mcp.client.auth.oauth2").addFilter(lambda record: not _signin
 
 
 class Authorizer(httpx.Auth):
-    def __init__(self, settings: OAuth, name: str, url: str, redact: Redactor) -> None:
+    def __init__(
+        self, settings: OAuth, name: str, url: str, redact: Redactor, tls: Callable[[], ssl.SSLContext]
+    ) -> None:
         self._settings = settings
         self._name = name
         self._url = str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
         self._redact = redact
         self._store = TokenStore(settings, url)
         self._grant = self._store.load()
+        self._tls = tls
         self._renewing = asyncio.Lock()
+        self._refreshing: asyncio.Task[bool | MCPConnectionError] | None = None
+        self._failed: MCPConnectionError | None = None
 
     async def async_auth_flow(self, request: httpx.Request) -> Flow:
         refusal: httpx.Response | None = None
@@ -63,7 +70,7 @@ class Authorizer(httpx.Auth):
                     with contextlib.suppress(StopAsyncIteration):
                         step = await anext(renewal)
                         while True:
-                            step.extensions["timeout"] = _STEP_LIMIT
+                            step.extensions["timeout"] = _STEP_LIMIT.as_dict()
                             answer = yield step
                             await answer.aread()
                             step = await renewal.asend(answer)
@@ -77,7 +84,10 @@ class Authorizer(httpx.Auth):
     async def _renew(
         self, stale: Grant | None, request: httpx.Request, refusal: httpx.Response | None, *, refresh: bool
     ) -> Flow:
+        failed_before = self._failed
         async with self._renewing:
+            if self._failed is not None and self._failed is not failed_before:
+                raise copy.copy(self._failed)  # one sign-in for all who waited, not one each
             if self._grant is not stale:
                 return  # another request has renewed it
             if stale is not None and refresh and not (refusal and _wants_scope(refusal)):
@@ -86,7 +96,7 @@ class Authorizer(httpx.Auth):
                     self._grant = saved  # another process has, and our refresh token may be spent
                     return
                 latest = max(stale, saved, key=lambda grant: grant.expires_at or 0)
-                if latest.refresh_token and self._refreshed(latest, (yield self._refresh_request(latest))):
+                if latest.refresh_token and await self._refresh(latest):
                     return
             if refusal is None:
                 return
@@ -108,11 +118,34 @@ class Authorizer(httpx.Auth):
                             step = await flow.asend(sign_in.reconciled((yield step)))
                     self._keep(sign_in.grant())
             except Exception as error:
-                raise self._failure(error, refusal) from None
+                self._failed = self._failure(error, refusal)
+                raise copy.copy(self._failed) from None
             finally:
                 browser.close()
                 with contextlib.suppress(ValueError):  # closed from another context
                     _signing_in.reset(token)
+
+    async def _refresh(self, grant: Grant) -> bool:
+        """It outlives a cancelled request, since the issuer may already have spent the refresh token."""
+        if self._refreshing is None or self._refreshing.done():
+            self._refreshing = asyncio.ensure_future(self._ask_issuer(grant))
+        outcome = await asyncio.shield(self._refreshing)
+        if isinstance(outcome, MCPConnectionError):
+            raise copy.copy(outcome)
+        return outcome
+
+    async def _ask_issuer(self, grant: Grant) -> bool | MCPConnectionError:
+        try:
+            async with httpx.AsyncClient(verify=self._tls(), timeout=_STEP_LIMIT) as client:
+                response = await client.send(self._refresh_request(grant))
+            if not response.is_server_error and response.status_code != 429:
+                return self._refreshed(grant, response)
+            trouble = f"HTTP {response.status_code}"
+        except httpx.HTTPError as error:
+            trouble = type(error).__name__
+        message = f"The token for server {self._name!r} could not be refreshed ({trouble}). The request did not run."
+        # An outage is no reason to ask a person.
+        return MCPConnectionError(f"{message} Try again when its authorization server is back.", server=self._name)
 
     def _refresh_request(self, grant: Grant) -> httpx.Request:
         form = {"grant_type": "refresh_token", "refresh_token": grant.refresh_token, "client_id": grant.client_id}
@@ -126,8 +159,6 @@ class Authorizer(httpx.Auth):
         return httpx.Request("POST", grant.token_endpoint, data=data, headers=headers)
 
     def _refreshed(self, grant: Grant, response: httpx.Response) -> bool:
-        if response.is_server_error or response.status_code == 429:  # an outage is no reason to ask a person
-            raise self._failure(SignInError(f"its token endpoint answered HTTP {response.status_code}"), response)
         try:
             tokens = OAuthToken.model_validate_json(response.content)
             fresh = {"access_token": tokens.access_token, "expires_at": expiry(tokens)}
