@@ -20,7 +20,7 @@ from .exceptions import MCPToolError, MCPToolInputError
 from .fleet import Call, Fleet, call_tool, resources
 from .process import memory_of
 from .results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate, ToolResult, ToolSpec
-from .runtime import Runtime, wait, wait_for_end
+from .runtime import Runtime, ajoin, join, wait
 from .schema import snapshot
 from .servers import Options, Setup, describe, read_file
 from .status import ServerStatus
@@ -72,52 +72,48 @@ class MCPClient:
 
     def close(self) -> None:
         """Stop every server. Calls that are still waiting fail."""
-        self._close()
+        join(self._runtime.close())
 
     async def aclose(self) -> None:
-        await wait_for_end(self._runtime.close())
+        await ajoin(self._runtime.close())
 
     def __enter__(self) -> Self:
         self._open(block=True)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._close(block=True)
+        join(self._runtime.close(block=True))
 
     async def __aenter__(self) -> Self:
         await self._aopen(block=True)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await wait_for_end(self._runtime.close(block=True))
+        await ajoin(self._runtime.close(block=True))
 
     def _open(self, *, block: bool = False, meanwhile: Callable[[], object] | None = None) -> None:
-        was_up = self._runtime.fleet is not None
         try:
-            opening = self._runtime.open(None, block=block)
+            opening = self._runtime.open(None)
             if meanwhile is not None:
                 meanwhile()
             wait(opening)
         except BaseException:
-            if block or not was_up:
-                self._close(block=block, for_good=False)
+            join(self._runtime.give_up_opening(block=block))
             raise
+        if not block:
+            self._runtime.let_go()
 
     async def _aopen(self, *, block: bool = False, meanwhile: Callable[[], object] | None = None) -> None:
-        was_up = self._runtime.fleet is not None
         try:
-            opening = self._runtime.open(get_running_loop(), block=block)
+            opening = self._runtime.open(get_running_loop())
             if meanwhile is not None:
                 await in_thread(meanwhile)
             await wrap_future(opening)
         except BaseException:
-            if block or not was_up:
-                await wait_for_end(self._runtime.close(block=block, for_good=False))
+            await ajoin(self._runtime.give_up_opening(block=block))
             raise
-
-    def _close(self, *, block: bool = False, for_good: bool = True) -> None:
-        if worker := self._runtime.close(block=block, for_good=for_good):
-            worker.wait()
+        if not block:
+            self._runtime.let_go()
 
     # Tools
 

@@ -34,7 +34,7 @@ class Runtime:
         self.setup = setup
         self.closed = False
         self._run: _Run | None = None
-        self._blocks = 0  # open with-blocks
+        self._blocks = 0  # open with-blocks, and starts under way
 
     @property
     def fleet(self) -> Fleet | None:
@@ -70,11 +70,23 @@ class Runtime:
 
         return run.worker.submit(begin, future)
 
-    def open(self, loop: asyncio.AbstractEventLoop | None, *, block: bool) -> Future[None]:
+    def open(self, loop: asyncio.AbstractEventLoop | None) -> Future[None]:
+        """The caller holds it open from now, until it calls ``let_go`` or closes with ``block``."""
         with _lock:
             self.closed = False
-            self._blocks += block
+            self._blocks += 1
             return self.submit(_nothing, loop=loop)
+
+    def let_go(self) -> None:
+        with _lock:
+            self._blocks = max(0, self._blocks - 1)
+
+    def give_up_opening(self, *, block: bool) -> MCPWorkerThread | None:
+        """Stop what an opening began, unless somebody else is using it or waiting for it."""
+        if block or self.fleet is None:
+            return self.close(block=True, for_good=False)
+        self.let_go()
+        return None
 
     def close(self, *, block: bool = False, for_good: bool = True) -> MCPWorkerThread | None:
         """Begin to stop, and return the worker to wait for. Leaving one of several with-blocks stops nothing."""
@@ -84,10 +96,10 @@ class Runtime:
                 return None
             self.closed |= for_good
             run = self._run
-        if run is None or run.worker.inherited:
-            return None
-        run.worker.stop()
-        return run.worker
+            if run is None or run.worker.inherited:
+                return None
+            run.worker.stop()  # under the lock, or an opening could join a run that is about to stop
+            return run.worker
 
     def drop(self) -> None:
         """The last reference is gone. The collector may call this anywhere, so it takes no lock."""
@@ -135,7 +147,12 @@ def wait(future: Future[T]) -> T:
         raise
 
 
-async def wait_for_end(worker: MCPWorkerThread | None) -> None:
+def join(worker: MCPWorkerThread | None) -> None:
+    if worker is not None:
+        worker.wait()
+
+
+async def ajoin(worker: MCPWorkerThread | None) -> None:
     if worker is not None:
         await asyncio.wait([asyncio.wrap_future(worker.finished)], timeout=worker.patience)
         worker.wait(0.05)  # it is on its last line

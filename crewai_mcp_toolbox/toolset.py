@@ -79,7 +79,8 @@ class MCPToolSet:
     @property
     def tools(self) -> ToolList:
         """The tools as they are now. First use starts the servers."""
-        if self._factory is None and not self.client._runtime.closed:
+        runtime = self.client._runtime
+        if not runtime.closed and (self._factory is None or runtime.fleet is None):
             return self.initialize()
         return self._current()
 

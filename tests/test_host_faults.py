@@ -247,3 +247,21 @@ def test_a_respawn_works_after_the_host_has_changed_directory(faulty, monkeypatc
         os.chdir("/")
         client.restart()
         assert f'"cwd": "{tmp_path}"' in client.call_tool("env").text
+
+
+def test_cancelling_one_start_leaves_another_alone(faulty):
+    server = faulty({"gate": True})
+    client = server.client()
+
+    async def main():
+        first, second = (asyncio.ensure_future(client.astart()) for _ in range(2))
+        await asyncio.to_thread(until, server.launches)
+        first.cancel()
+        await asyncio.wait([first])
+        server.open_gate()
+        await second
+
+    asyncio.run(main())
+    with client:
+        assert client.status()[0].pid == server.launches()[0]
+    assert server.survivors() == []
