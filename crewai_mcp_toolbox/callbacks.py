@@ -25,10 +25,18 @@ _BACKLOG = 10_000
 
 def ask(callback: Callable[..., Any], *args: object) -> asyncio.Future[Any]:
     """The callback's answer, which may take a person's time."""
-    return in_thread(_invoke, callback, args, user_loop.get())
+    unwanted: Future[None] = Future()
+    answer = in_thread(_invoke, callback, args, user_loop.get(), unwanted)
+    answer.add_done_callback(lambda _: answer.cancelled() and unwanted.cancel())
+    return answer
 
 
-def _invoke(callback: Callable[..., Any], args: tuple[object, ...], loop: asyncio.AbstractEventLoop | None) -> Any:
+def _invoke(
+    callback: Callable[..., Any],
+    args: tuple[object, ...],
+    loop: asyncio.AbstractEventLoop | None,
+    unwanted: Future[None],
+) -> Any:
     result = callback(*args)
     if not inspect.isawaitable(result):
         return result
@@ -37,7 +45,7 @@ def _invoke(callback: Callable[..., Any], args: tuple[object, ...], loop: asynci
 
     def take(there: asyncio.AbstractEventLoop) -> None:
         if claim.acquire(blocking=False):
-            answers.append(asyncio.run_coroutine_threadsafe(_await(result), there))
+            answers.append(asyncio.run_coroutine_threadsafe(_await(result, unwanted), there))
             taken.set()
 
     if loop is not None and loop.is_running():
@@ -45,13 +53,20 @@ def _invoke(callback: Callable[..., Any], args: tuple[object, ...], loop: asynci
             loop.call_soon_threadsafe(take, loop)
             taken.wait(_PICK_UP)
     if claim.acquire(blocking=False):
-        return asyncio.run(_await(result))
+        return asyncio.run(_await(result, unwanted))
     taken.wait()
     return answers[0].result()
 
 
-async def _await(awaitable: Awaitable[T]) -> T:
-    return await awaitable
+async def _await(awaitable: Awaitable[T], unwanted: Future[None]) -> T:
+    task = asyncio.ensure_future(awaitable)
+
+    def cancel(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # its loop has closed
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    unwanted.add_done_callback(cancel)
+    return await task
 
 
 class Mailbox:
@@ -99,7 +114,7 @@ class Mailbox:
                     break
                 item = self._items.popleft()
             try:
-                _invoke(self._callback, (item,), self._loop)
+                _invoke(self._callback, (item,), self._loop, Future())
             except BaseException as error:
                 log.warning("A callback raised", callback=self._name, error=type(error).__name__)
         if done is not None:

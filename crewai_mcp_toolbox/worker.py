@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from typing import Any, TypeVar
 
 from .exceptions import MCPConnectionError
@@ -179,10 +179,10 @@ def in_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     def run() -> None:
         try:
             settle(future, function(*args))
-        except Exception as error:
-            settle(future, error=error)
-        except BaseException as error:  # SystemExit and the like would end the loop that awaits this
-            settle(future, error=RuntimeError(type(error).__name__))
+        except BaseException as error:
+            # The others would end the loop that awaits this, pass for a cancellation, or never arrive.
+            plain = isinstance(error, Exception) and not isinstance(error, StopIteration | CancelledError)
+            settle(future, error=error if plain else RuntimeError(type(error).__name__))
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), name="mcp-helper", daemon=True).start()
     return asyncio.wrap_future(future)

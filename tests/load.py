@@ -4,9 +4,8 @@ import contextlib
 import itertools
 import threading
 
-from support import until
-
 from crewai_mcp_toolbox import MCPConnectionError, MCPToolError
+from support import until
 
 
 @contextlib.contextmanager

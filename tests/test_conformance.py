@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support import ROOT, missing, need
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]

@@ -13,9 +13,9 @@ from crewai.flow.flow import Flow, start
 from crewai.project import CrewBase, agent, crew, task
 from crewai.tools import BaseTool
 from crewai.utilities.string_utils import sanitize_tool_name
-from support import CALCULATOR, run_python, until
 
 from crewai_mcp_toolbox import MCPConfigError, MCPToolSet, relax_strict_tools
+from support import CALCULATOR, run_python, until
 
 TEXT = {"type": "string"}
 AWKWARD = ["from", "_id", "self", "schema", "model_config", "$filter", "x-y", "config", "tool_name"]

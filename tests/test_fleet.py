@@ -11,6 +11,7 @@ from crewai_mcp_toolbox import (
     MCPClient,
     MCPConfigError,
     MCPProcessError,
+    MCPTimeoutError,
     MCPToolDeniedError,
     MCPToolNotFoundError,
     MCPToolSet,
@@ -116,7 +117,7 @@ async def refuse_later(call):
     return False
 
 
-@pytest.mark.parametrize("approve", [lambda call: False, lambda call: "no", lambda call: 1 / 0, refuse_later])
+@pytest.mark.parametrize("approve", [lambda call: False, lambda call: "no", lambda call: next(iter(())), refuse_later])
 def test_a_refusal_sends_nothing_on_any_route(faulty, approve):
     server = faulty()
     toolset = server.toolset(approve=approve)
@@ -227,3 +228,27 @@ def test_without_on_elicit_the_capability_is_not_declared(faulty):
     with server.client() as client:
         assert json.loads(client.call_tool("elicit").text)["code"] == -32601
     assert server.journal("initialize")[0]["capabilities"] == {}
+
+
+def test_an_abandoned_question_is_cancelled_and_frees_other_calls_clocks(faulty):
+    asked, cancelled = threading.Event(), threading.Event()
+
+    async def never(question):
+        asked.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    with faulty().client(on_elicit=never) as client:
+        bystander, asker = client.submit("sleep", timeout=1), client.submit("elicit")
+        assert asked.wait(10) and asker.cancel()
+        assert isinstance(bystander.exception(10), MCPTimeoutError) and cancelled.wait(10)
+
+
+def test_tools_tries_again_after_a_failed_start(faulty):
+    toolset = faulty({"exit": 1}, {"tools": ["echo"]}).toolset()
+    with pytest.raises(MCPProcessError):
+        toolset.initialize()
+    assert len(toolset.tools) == 1
+    toolset.cleanup()

@@ -9,10 +9,10 @@ import sys
 import httpx
 import pytest
 import trustme
-from load import survives_restarts
-from support import EVERYTHING, SERVERS, Service, free_port, journal, need, until
 
 from crewai_mcp_toolbox import MCPClient, MCPConnectionError, MCPTimeoutError, ServerState
+from load import survives_restarts
+from support import EVERYTHING, SERVERS, Service, free_port, journal, need, until
 
 ALL_KINDS = pytest.mark.parametrize("kind", ["http", "json", "sse"])
 BOTH_TRANSPORTS = pytest.mark.parametrize("kind", ["http", "sse"])

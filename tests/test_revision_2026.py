@@ -4,10 +4,10 @@ import contextlib
 import subprocess
 
 import pytest
-from load import survives_restarts
-from support import SERVERS, Service, need, until
 
 from crewai_mcp_toolbox import MCPClient, MCPTimeoutError, MCPToolExecutionError
+from load import survives_restarts
+from support import SERVERS, Service, need, until
 
 SERVER = SERVERS / "sdk2.py"
 

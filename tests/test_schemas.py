@@ -200,7 +200,10 @@ def test_a_property_that_only_a_condition_declares_is_offered():
 
 
 def test_defaults_and_limits_are_in_the_description():
-    raw = obj(n={**INT, "description": "Rows.", "default": 10, "maximum": 50}, m={"type": "object", "additionalProperties": INT})
+    raw = obj(
+        n={**INT, "description": "Rows.", "default": 10, "maximum": 50},
+        m={"type": "object", "additionalProperties": INT},
+    )
     n, m = strict_schema(Schema(raw))["properties"].values()
     assert n == {"anyOf": [INT, {"type": "null"}], "description": "Rows. At most 50. Default: 10."}
     assert Draft202012Validator(m).is_valid('{"a": 1}') and "Each value is: integer" in m["description"]

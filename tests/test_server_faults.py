@@ -380,3 +380,16 @@ def test_giving_up_cancels_at_the_server(faulty, how):
                 client.call_tool("sleep", timeout=0.3 if how == "timeout" else None)
         assert until(lambda: server.journal("cancelled"))[0]["id"] == server.journal("call")[0]["id"]
         assert client.status()[0].in_flight == 0
+
+
+def test_an_earlier_timeout_does_not_cost_a_blocking_call_its_excuse(faulty):
+    server = faulty({"blocking": True})
+    with server.client(config={"health_check_interval": 0.2, "health_check_timeout": 0.2}) as client:
+        with pytest.raises(MCPTimeoutError):
+            client.call_tool("raw", {"lines": []}, timeout=0.01)
+        assert client.call_tool("sleep", {"seconds": 1.5}).text
+
+
+def test_with_no_budget_a_failed_start_keeps_its_own_error():
+    with pytest.raises(FileNotFoundError):
+        MCPClient("no-such-program", config={"max_respawns": 0}).start()

@@ -11,7 +11,7 @@ from ..catalog import Entry
 from ..config import MCPConfig
 from ..deadline import Deadline
 from ..events import CallFinished, Progress, ToolCall
-from ..exceptions import MCPConnectionError, MCPToolDeniedError, MCPToolExecutionError
+from ..exceptions import MCPConnectionError, MCPTimeoutError, MCPToolDeniedError, MCPToolExecutionError
 from ..protocol import Connection, operations
 from ..results import ToolResult
 from ..schema import snapshot
@@ -47,6 +47,8 @@ async def call_tool(fleet: Fleet, call: Call) -> ToolResult:
         return await _Sending(fleet, server, entry, call, arguments).run(deadline)
     try:
         return await asyncio.wait_for(resources.run_as_tool(fleet, call.name, arguments), deadline.seconds)
+    except MCPTimeoutError:
+        raise
     except asyncio.TimeoutError:
         raise deadline.error(arguments.get("server", "any"), f"did not answer {call.name!r}", "") from None
 

@@ -12,8 +12,8 @@ from ..redaction import Redactor
 from ..servers import ServerSpec
 from ..tasks import Tasks
 from . import framing
-from .elicitation import answer_request
 from .link import Exchange, NotSent, Transport
+from .questions import Questions
 from .session import Session, read_reply
 
 _SECOND_CHANCE = 0.25  # seconds for a sound reply to follow a malformed one
@@ -39,14 +39,15 @@ class Connection:
         self.junk_lines = 0
         self.lost: str | None = None
         self.opening: Deadline | None = None
+        self.on_doubt: Callable[[], object] | None = None  # a call was given up, and the server has said nothing
         self.tasks = Tasks()
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._session = Session(self._send)
         self._excuse: Deadline | None = None
-        self._questions: dict[str, asyncio.Task[None]] = {}
         self._drained = asyncio.Event()
         self.transport = transport(self)
+        self._questions = Questions(spec, self.transport.send)
 
     async def exchange(self, method: str, params: dict[str, Any], exchange: Exchange) -> dict[str, Any]:
         if self.lost is not None:
@@ -79,6 +80,7 @@ class Connection:
     async def close(self, *, gently: bool) -> None:
         self.abort("the connection was closed")
         self.tasks.cancel()
+        self._questions.withdraw_all()
         await self.transport.close(gently=gently)
 
     # The transport's side
@@ -143,9 +145,9 @@ class Connection:
 
     @contextlib.contextmanager
     def waiting_for_person(self) -> Iterator[None]:
-        """Stop the clocks of the calls in flight; the protocol does not say which of them is asking."""
+        """Stop the clocks of the calls in flight, all of which need the same sign-in."""
         with contextlib.ExitStack() as stack:
-            deadlines = [exchange.deadline for exchange in self.pending.values() if not exchange.background]
+            deadlines = [exchange.deadline for exchange in self._calls()]
             for deadline in filter(None, [self.opening, *deadlines]):
                 stack.enter_context(deadline.paused())
             yield
@@ -171,7 +173,10 @@ class Connection:
     def _abandon(self, exchange: Exchange, error: MCPToolError | None) -> None:
         if self.pending.get(exchange.id) is not exchange:
             return
-        self._excuse = self._excuse or self._oldest_deadline()  # or steady traffic would renew it for ever
+        if self._excuse is None and not exchange.background:
+            self._excuse = self._oldest_deadline()  # fixed now, or steady traffic would renew it for ever
+            if self.on_doubt is not None and self.lost is None:
+                self.on_doubt()
         if self._settle(exchange, answered=False) and not exchange.background and self.opening is None:
             self.notify("notifications/cancelled", {"requestId": exchange.id, "reason": "The client gave up."})
         if error is not None:
@@ -182,12 +187,16 @@ class Connection:
         del self.pending[exchange.id]
         if exchange.timer is not None:
             exchange.timer.cancel()
+        self._questions.call_ended(exchange, answered=answered)
         if self.lost is not None and self._oldest_deadline() is None:
             self._drained.set()
         return self.transport.finish(exchange.id, answered=answered)
 
     def _oldest_deadline(self) -> Deadline | None:
-        return next((exchange.deadline for exchange in self.pending.values() if not exchange.background), None)
+        return next((exchange.deadline for exchange in self._calls()), None)
+
+    def _calls(self) -> Iterator[Exchange]:
+        return (exchange for exchange in self.pending.values() if not exchange.background)
 
     def _find(self, request_id: object) -> Exchange | None:
         if isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 19:
@@ -215,19 +224,11 @@ class Connection:
 
     def _on_request(self, method: str, request_id: object, params: dict[str, Any]) -> None:
         if request_id is not None:
-            key = str(request_id)
-            self._questions[key] = task = self.tasks.start(self._answer(method, request_id, params))
-            task.add_done_callback(lambda _: self._questions.pop(key, None))
+            self._questions.ask(request_id, method, params, self._calls())
         elif method == "notifications/progress":
             if (exchange := self._find(params.get("progressToken"))) and exchange.on_progress:
                 exchange.on_progress(params)
         elif method == "notifications/cancelled":
-            if question := self._questions.get(str(params.get("requestId"))):
-                question.cancel()
+            self._questions.withdraw(params.get("requestId"))
         else:
             self._listener.on_notification(self, method, params)
-
-    async def _answer(self, method: str, request_id: object, params: dict[str, Any]) -> None:
-        with self.waiting_for_person():
-            outcome = await answer_request(self.spec, method, params)
-        self.transport.send({"jsonrpc": "2.0", "id": request_id, **outcome})

@@ -7,6 +7,7 @@ from typing import Any
 
 import httpx
 
+from ..exceptions import MCPConnectionError
 from . import framing, revision_2026
 from .link import Exchange, Link
 from .oauth import person_at_hand
@@ -123,12 +124,13 @@ class StreamableTransport(RemoteTransport):
     async def _resume(self, position: _Position, cut_by: str | None) -> str | None:
         """Ask for the rest of a stream. The request has run by now, so no failure here may pass for "unsent"."""
         before = position.id
+        ending: str | None
         try:
             async with self._get(position) as response:
-                if not is_event_stream(response):
-                    raise self._web.cut(f"HTTP {response.status_code} on resuming")
-                ending = await self._relay(response, position)
-        except httpx.HTTPError as failure:
+                ending = f"HTTP {response.status_code} on resuming"
+                if is_event_stream(response):
+                    ending = await self._relay(response, position)
+        except (httpx.HTTPError, MCPConnectionError) as failure:
             raise self._web.cut(cut_by or type(failure).__name__) from None
         if ending is not None and position.id == before:
             position.id = None
@@ -145,6 +147,8 @@ class StreamableTransport(RemoteTransport):
                         return
                     if not opened.done():
                         opened.set_result(None)
+                    elif response.is_success:  # it may have been redeployed, and with no session nothing else tells
+                        self._link.dispatch({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
                     if response.is_success:
                         await self._relay(response, position)
                         pause = max(0.1, position.retry or _LISTEN_PAUSES[0])

@@ -11,6 +11,8 @@ _MISSES = 2
 
 async def watch(connection: Connection, interval: float, timeout: float) -> None:
     misses, ping = 0, True
+    # Asked at once, so that a live server speaks before the next call blocks it with its excuse used up.
+    connection.on_doubt = lambda: connection.tasks.start(_answers(connection, timeout, ping))
     while connection.lost is None:
         heard = connection.heard
         await asyncio.sleep(interval)

@@ -85,8 +85,6 @@ class Supervisor:
         self.attempt = None
         self._attempts.cancel()
         await self._attempts.wait()
-        for connection in self._unclosed:
-            connection.abort("the client is closed")
         await self._closing.wait()
         if self.state is not ServerState.STOPPED:
             self._move(Trigger.STOP)
@@ -96,7 +94,8 @@ class Supervisor:
         name = self._name
         if self._stopping:
             return MCPConnectionError(f"The client of server {name!r} is closed. Nothing was sent.", server=name)
-        if self.error is not None and (self._remote or self._budget.has_room(monotonic())):
+        spent = not self._remote and self._config.max_respawns and not self._budget.has_room(monotonic())
+        if self.error is not None and not spent:
             return copy.copy(self.error)
         window = self._config.respawn_window
         words = (
@@ -138,7 +137,8 @@ class Supervisor:
             self._retire(connection, gently=False)
 
     def on_notification(self, connection: Connection, method: str, params: dict[str, Any]) -> None:
-        if method == "notifications/tools/list_changed":
+        # Changes from before a subscription began were announced to nobody.
+        if method in ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged"):
             self._stale_tools = True
             self._relist_soon()
         elif method == "notifications/message" and self._endpoint.spec.on_event:
@@ -224,8 +224,9 @@ class Supervisor:
     def _release(self, reason: str) -> None:
         if (connection := self.connection) is not None:
             self.connection = None
-            connection.abort(reason)
             self._retire(connection, gently=True)
+        for connection in self._unclosed:  # with those whose calls outlived an HTTP session
+            connection.abort(reason)
 
     def _retire(self, connection: Connection, *, gently: bool) -> None:
         async def close() -> None:

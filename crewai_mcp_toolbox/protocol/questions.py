@@ -1,0 +1,60 @@
+"""A server's open requests to us, and the clocks that stand still while a person answers them."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..servers import ServerSpec
+from .elicitation import answer_request
+from .link import Exchange
+
+
+@dataclass
+class _Question:
+    askers: set[Exchange]  # the protocol does not say which of the calls in flight is asking
+    pause: contextlib.ExitStack
+    answer: asyncio.Task[dict[str, Any]]
+
+
+class Questions:
+    def __init__(self, spec: ServerSpec, send: Callable[[dict[str, Any]], None]) -> None:
+        self._spec = spec
+        self._send = send
+        self._open: dict[str, _Question] = {}
+
+    def ask(self, request_id: object, method: str, params: dict[str, Any], askers: Iterable[Exchange]) -> None:
+        self.withdraw(request_id)
+        answer = asyncio.ensure_future(answer_request(self._spec, method, params))
+        self._open[str(request_id)] = question = _Question(set(askers), contextlib.ExitStack(), answer)
+        for exchange in question.askers:
+            question.pause.enter_context(exchange.deadline.paused())
+
+        def reply(_: object) -> None:
+            question.pause.close()
+            if self._open.get(str(request_id)) is question:
+                del self._open[str(request_id)]
+                outcome = {"result": {"action": "cancel"}} if answer.cancelled() else answer.result()
+                self._send({"jsonrpc": "2.0", "id": request_id, **outcome})
+
+        if method != "elicitation/create":
+            question.askers.clear()  # answered at once, whatever becomes of the calls
+        answer.add_done_callback(reply)
+
+    def withdraw(self, request_id: object) -> None:
+        if question := self._open.pop(str(request_id), None):
+            question.answer.cancel()
+
+    def withdraw_all(self) -> None:
+        for key in list(self._open):
+            self.withdraw(key)
+
+    def call_ended(self, exchange: Exchange, *, answered: bool) -> None:
+        for question in self._open.values():
+            if exchange in question.askers:
+                question.askers.remove(exchange)
+                if not answered:  # it may have been the asker, and the others must not wait on its person
+                    question.pause.close()
+                if not question.askers:
+                    question.answer.cancel()
