@@ -9,6 +9,7 @@ import selectors
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from typing import Any, TypeVar
@@ -45,6 +46,8 @@ class MCPWorkerThread(threading.Thread):
         self._stop_asked = self._loop.create_future()
         self._pending: set[Future[Any]] = set()
         self._jobs: dict[Future[Any], asyncio.Task[None]] = {}
+        self._inbox: deque[tuple[Callable[[], Awaitable[Any]], Future[Any], contextvars.Context]] = deque()
+        self._woken = False
         self._why = "the client is closed"
         self._ended = False
 
@@ -58,7 +61,7 @@ class MCPWorkerThread(threading.Thread):
         # Listed before _ended is read, so that either we or the ending thread fail it.
         self._pending.add(future)
         Future.add_done_callback(future, self._forget)
-        if self.stopping or self._ended or not self._call_soon(self._begin, job, future):
+        if self.stopping or self._ended or not self._hand_over(job, future):
             settle(future, error=self._gone(sent=False))
         return future
 
@@ -101,6 +104,27 @@ class MCPWorkerThread(threading.Thread):
                 self._loop.call_soon_threadsafe(callback, *args)
                 return True
         return False
+
+    def _hand_over(self, job: Callable[[], Awaitable[T]], future: Future[T]) -> bool:
+        """One wake-up serves all the jobs that arrive before the loop answers it."""
+        self._inbox.append((job, future, contextvars.copy_context()))
+        if self._woken:
+            return True
+        handed = False
+        try:
+            self._woken = True
+            handed = self._call_soon(self._take_inbox)
+        finally:
+            if not handed:  # Ctrl-C can land here, and must not leave later jobs unheard
+                self._woken = False
+                self._call_soon(self._take_inbox)
+        return handed
+
+    def _take_inbox(self) -> None:
+        self._woken = False  # first, so that a job added from here on brings its own wake-up
+        while self._inbox:
+            job, future, context = self._inbox.popleft()
+            context.run(self._begin, job, future)
 
     def _begin(self, job: Callable[[], Awaitable[T]], future: Future[T]) -> None:
         if self.stopping:

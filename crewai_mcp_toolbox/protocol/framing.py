@@ -1,6 +1,7 @@
 """Bytes to lines and lines to JSON, in linear time and bounded memory."""
 
 import contextlib
+import io
 import json
 import re
 from collections.abc import Callable
@@ -62,16 +63,15 @@ class LineFramer:
     ) -> None:
         self._limit = limit
         self._on_line, self._on_overflow, self._on_skipped = on_line, on_overflow, on_skipped
-        self._parts: list[bytes] = []
-        self._size = 0
+        self._line = io.BytesIO()  # gives up its bytes without a copy, where joining parts would touch them twice
         self._tail: bytes | None = None  # set while skipping
 
     def feed(self, data: bytes) -> None:
         start = 0
         while (end := data.find(b"\n", start)) >= 0:
             self._add(data[start:end])
-            line, tail = b"".join(self._parts), self._tail
-            self._parts, self._size, self._tail = [], 0, None
+            line, tail = self._line.getvalue(), self._tail
+            self._line, self._tail = io.BytesIO(), None
             if tail is None:
                 self._on_line(line)
             else:
@@ -84,9 +84,8 @@ class LineFramer:
         if self._tail is not None:
             self._tail = (self._tail + part[-EDGE:])[-EDGE:]
             return
-        self._parts.append(part)
-        self._size += len(part)
-        if self._size > self._limit:
-            head = b"".join(piece[:EDGE] for piece in self._parts[:EDGE])[:EDGE]
-            self._tail, self._parts = b"".join(piece[-EDGE:] for piece in self._parts[-2:]), []
-            self._on_overflow(head)
+        self._line.write(part)
+        if self._line.tell() > self._limit:
+            line, self._line = self._line.getvalue(), io.BytesIO()
+            self._tail = line[-EDGE:]
+            self._on_overflow(line[:EDGE])

@@ -53,6 +53,7 @@ _PLAIN: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(_COUNTS, _is_count),
 }
 _WORDS = {"description", "title", "format"}
+_LEAF = {"type", "description", "default"}
 _UNEVALUATED = {"unevaluatedItems", "unevaluatedProperties"}
 _ONE = {"items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else", *_UNEVALUATED}
 _LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
@@ -107,6 +108,8 @@ class _Rewriter:
         if not isinstance(node, dict) or depth > MAX_NESTING:
             self._drop(where, "nested too deeply" if isinstance(node, dict) else "not a schema")
             return True
+        if node.keys() <= _LEAF and node.get("type") in TYPES and isinstance(node.get("description", ""), str):
+            return dict(node)  # most nodes are this plain
         if depth and isinstance(node.get("$id"), str):
             try:
                 resolver = resolver.in_subresource(self._dialect.create_resource(node))
