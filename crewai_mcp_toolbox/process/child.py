@@ -24,6 +24,7 @@ else:
     from . import unix as system
 
 _LAST_WORDS = 0.25  # seconds to wait for a last reply, the exit code and the end of stderr
+_FULL_PIPE = 64 * 1024
 _STDERR_KEPT = 16 * 1024
 _NODE = "Install Node.js, which includes it (https://nodejs.org)"
 _UV = "Install uv, which includes it (pip install uv)"
@@ -41,7 +42,13 @@ class _Output(asyncio.Protocol):
         self.on_data = on_data
         self.ended = asyncio.get_running_loop().create_future()
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._narrow = transport.get_extra_info("pipe")
+
     def data_received(self, data: bytes) -> None:
+        if len(data) >= _FULL_PIPE and self._narrow is not None:
+            system.widen(self._narrow)
+            self._narrow = None
         self.on_data(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -63,12 +70,17 @@ class Child:
         self._broken = asyncio.get_running_loop().create_future()
         self._exited: asyncio.Task[None] | None = None
         self._watcher: asyncio.Task[None] | None = None
+        self._handle: system.Handle | None = None
         self._cleanup = contextlib.ExitStack()
 
     @property
     def failing(self) -> bool:
         """It is lost, though ``on_lost`` may still be waiting for its last words."""
         return self.exit_code is not None or self._stdout.ended.done() or self._broken.done()
+
+    def doomed(self) -> bool:
+        """It has been killed, though its exit has not reached us yet."""
+        return self._handle is not None and self._handle.doomed()
 
     @property
     def stderr(self) -> str:
@@ -98,7 +110,8 @@ class Child:
                 raise LaunchError(f"{problem}. Check the path and its permissions") from None
         self.tree.lead(self.pid)
         reaper.watch(self.tree.mark, self.pid)
-        self._cleanup.callback(system.confine(self.pid))
+        self._handle = system.Handle(self.pid)
+        self._cleanup.callback(self._handle.close)
         self._exited = loop.create_task(self._note_exit(exit_code))
         self._watcher = loop.create_task(self._watch(self._exited))
 

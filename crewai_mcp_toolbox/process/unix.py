@@ -1,9 +1,11 @@
 """Pipes and process set-up on Linux and macOS."""
 
 import asyncio
+import contextlib
 import fcntl
 import os
 import select
+import signal
 import struct
 import sys
 import termios
@@ -15,6 +17,7 @@ from ..worker import blank_descriptors
 
 SPAWN_OPTIONS: dict[str, Any] = {"start_new_session": True}
 
+_PF_SIGNALED = 0x400
 _open: set[int] = set()
 
 
@@ -23,9 +26,35 @@ def check_arguments(path: str, args: tuple[str, ...]) -> str | None:
     return None
 
 
-def confine(pid: int) -> Callable[[], None]:
-    """Returns what undoes it. The new session and the reaper are all that is needed here."""
-    return lambda: None
+class Handle:
+    """The system's hold on a launched process."""
+
+    def __init__(self, pid: int) -> None:
+        self._stat: int | None = None
+        with contextlib.suppress(OSError):  # Linux only
+            self._stat = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+
+    def doomed(self) -> bool:
+        """Whether a fatal signal has been sent. Such a process can still swallow a call on its way out."""
+        if self._stat is None:
+            return False
+        try:
+            fields = os.pread(self._stat, 1024, 0).rpartition(b") ")[2].split(maxsplit=29)
+        except ProcessLookupError:
+            return True
+        return bool(int(fields[6]) & _PF_SIGNALED or int(fields[28]) & 1 << signal.SIGKILL - 1)  # flags, pending
+
+    def close(self) -> None:
+        if self._stat is not None:
+            os.close(self._stat)
+            self._stat = None
+
+
+def widen(pipe: Any) -> None:
+    """Fewer hand-offs for a server that sends much. Not for all, since a user's pipe memory is capped."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 256 * 1024)
 
 
 def output_pipe() -> tuple[Any, int]:

@@ -42,15 +42,27 @@ if sys.platform == "win32":
             return "is a batch file, and an argument holds a character that cmd.exe would act on. Pass it in env"
         return None
 
-    def confine(pid: int) -> Callable[[], None]:
-        """Put the process in a job that dies with its last handle, so with us. Returns what closes that handle."""
-        job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
-        limits = _Limits(flags=_KILL_ON_JOB_CLOSE)
-        _kernel.SetInformationJobObject(job, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits))
-        process = wintypes.HANDLE(_kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, pid))
-        _kernel.AssignProcessToJobObject(job, process)
-        _kernel.CloseHandle(process)
-        return lambda: _kernel.CloseHandle(job)
+    class Handle:
+        """Puts the process in a job that dies with its last handle, and so with us."""
+
+        def __init__(self, pid: int) -> None:
+            self._job = job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
+            limits = _Limits(flags=_KILL_ON_JOB_CLOSE)
+            _kernel.SetInformationJobObject(
+                job, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
+            )
+            process = wintypes.HANDLE(_kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, pid))
+            _kernel.AssignProcessToJobObject(job, process)
+            _kernel.CloseHandle(process)
+
+        def doomed(self) -> bool:
+            return False
+
+        def close(self) -> None:
+            _kernel.CloseHandle(self._job)
+
+    def widen(pipe: Any) -> None:
+        """A pipe's size is fixed here."""
 
     def output_pipe() -> tuple[Any, int]:
         ours, theirs = windows_utils.pipe(overlapped=(True, False))

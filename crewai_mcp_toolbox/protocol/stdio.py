@@ -33,7 +33,8 @@ class StdioTransport(Transport):
         await self.child.start()
 
     def send(self, message: dict[str, Any], exchange: Exchange | None = None) -> None:
-        if self._skipping is not None or self.child.failing:
+        idle = not self._written
+        if self._skipping is not None or self.child.failing or (idle and self.child.doomed()):
             self._held.append((message, exchange))  # unsent, so the next process can have it
             return
         if exchange is not None and not exchange.background:
