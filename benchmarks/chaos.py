@@ -34,7 +34,11 @@ HOST = psutil.Process()
 def usage() -> tuple[int, int, float]:
     """Threads, descriptors and megabytes."""
     gc.collect()
-    return threading.active_count(), HOST.num_fds(), round(HOST.memory_info().rss / 1e6, 1)
+    descriptors = []
+    for _ in range(5):  # the least of a few, since a health check opens files for a moment
+        descriptors.append(HOST.num_fds())
+        time.sleep(0.013)
+    return threading.active_count(), min(descriptors), round(HOST.memory_info().rss / 1e6, 1)
 
 
 def flat(before: tuple[int, int, float], after: tuple[int, int, float]) -> bool:

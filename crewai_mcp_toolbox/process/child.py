@@ -71,7 +71,9 @@ class Child:
         self._exited: asyncio.Task[None] | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._handle: system.Handle | None = None
-        self._cleanup = contextlib.ExitStack()
+        self._cleanup, self._child_ends = contextlib.ExitStack(), contextlib.ExitStack()
+        self._child_ends.callback(os.close, self.stdin.child_end)
+        self._cleanup.push(self._child_ends)  # in case it is stopped before start() has begun
 
     @property
     def failing(self) -> bool:
@@ -91,8 +93,7 @@ class Child:
     async def start(self) -> None:
         """Whether or not this succeeds, ``stop`` must follow."""
         loop = asyncio.get_running_loop()
-        with launching, contextlib.ExitStack() as child_ends:
-            child_ends.callback(os.close, self.stdin.child_end)
+        with launching, self._child_ends as child_ends:
             env = {**environment(self._program), self.tree.mark: "1"}
             try:
                 argv = [self._prepare(env), *self._program.args]
