@@ -1,18 +1,17 @@
 """A client's tools for LangChain and LangGraph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from pydantic import PrivateAttr
 
 from ..client import MCPClient
-from ..exceptions import MCPConfigError, MCPToolError
+from ..exceptions import MCPToolError
 from ..results import ToolSpec
 from ..schema import Schema, plain_schema
-from ..worker import in_thread
 from . import bridge
-from .names import safe_names
+from .base import Adapter
 
 try:
     from langchain_core.tools import BaseTool, ToolException
@@ -22,24 +21,11 @@ except ImportError as error:
 __all__ = ["MCPToolAdapter"]
 
 
-class MCPToolAdapter:
+class MCPToolAdapter(Adapter[BaseTool]):
     """Gives one ``BaseTool`` for each of the client's tools. Each keeps the client alive."""
 
-    def __init__(self, client: MCPClient) -> None:
-        if not isinstance(client, MCPClient):
-            raise MCPConfigError(f"Expected an MCPClient, such as a toolset's .client; got {type(client).__name__}.")
-        self.client = client
-        self._names: dict[str, str] = {}
-
-    def list_tools(self) -> list[BaseTool]:
-        return self._tools(self.client.list_tools())
-
-    async def alist_tools(self) -> list[BaseTool]:
-        return await in_thread(self._tools, await self.client.alist_tools())  # many schemas take a while to write out
-
-    def _tools(self, specs: Sequence[ToolSpec]) -> list[BaseTool]:
-        self._names = names = safe_names([spec.name for spec in specs], given=self._names)
-        return [_MCPTool.of(self.client, spec, names[spec.name]) for spec in specs]
+    def _tool(self, spec: ToolSpec, name: str) -> BaseTool:
+        return _MCPTool.of(self.client, spec, name)
 
 
 class _MCPTool(BaseTool):

@@ -1,15 +1,13 @@
 """A client's tools for LlamaIndex."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from ..client import MCPClient
-from ..exceptions import MCPConfigError, MCPToolError, MCPToolInputError
+from ..exceptions import MCPToolError, MCPToolInputError
 from ..results import ToolSpec
 from ..schema import Schema, build_model, plain_schema
-from ..worker import in_thread
 from . import bridge
-from .names import safe_names
+from .base import Adapter
 
 try:
     from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
@@ -19,24 +17,11 @@ except ImportError as error:
 __all__ = ["MCPToolAdapter"]
 
 
-class MCPToolAdapter:
+class MCPToolAdapter(Adapter[FunctionTool]):
     """Gives one ``FunctionTool`` for each of the client's tools. Each keeps the client alive."""
 
-    def __init__(self, client: MCPClient) -> None:
-        if not isinstance(client, MCPClient):
-            raise MCPConfigError(f"Expected an MCPClient, such as a toolset's .client; got {type(client).__name__}.")
-        self.client = client
-        self._names: dict[str, str] = {}
-
-    def list_tools(self) -> list[FunctionTool]:
-        return self._tools(self.client.list_tools())
-
-    async def alist_tools(self) -> list[FunctionTool]:
-        return await in_thread(self._tools, await self.client.alist_tools())  # many models take a while to build
-
-    def _tools(self, specs: Sequence[ToolSpec]) -> list[FunctionTool]:
-        self._names = names = safe_names([spec.name for spec in specs], given=self._names)
-        return [_MCPFunctionTool(self.client, spec, names[spec.name]) for spec in specs]
+    def _tool(self, spec: ToolSpec, name: str) -> FunctionTool:
+        return _MCPFunctionTool(self.client, spec, name)
 
 
 class _MCPFunctionTool(FunctionTool):
