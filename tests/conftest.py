@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import os
 import re
+import signal
 import sys
 import threading
 import time
@@ -22,6 +23,9 @@ os.environ.update(
     ANONYMIZED_TELEMETRY="False",
     PATH=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),  # for uvx, python and crewai-mcp
 )
+
+# A background job ignores SIGINT, and so would every process that a test sends Ctrl-C to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Threads that CrewAI starts once and keeps for the life of the process.
 FRAMEWORK_THREADS = re.compile(r"CrewAI|LanceDB")
