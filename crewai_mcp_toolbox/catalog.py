@@ -23,18 +23,17 @@ class Entry:
     def __init__(self, listed: ToolSpec, prefix: str = "") -> None:
         self.listed = listed
         self.spec = replace(listed, name=prefix + listed.name)
-        self.schema = Schema(listed.input_schema)
-        if self.schema.problems:
-            problems = self.schema.problems[:5]
+        # Not kept until a call needs it, since most of a large server's tools are never called.
+        if problems := Schema(listed.input_schema).problems[:5]:
             log.warning("Ignoring part of a tool's schema", server=listed.server, tool=listed.name, problems=problems)
 
     def checked(self, arguments: dict[str, Any], *, repair: bool, drop_nulls: bool = False) -> dict[str, Any]:
         if repair:
-            arguments, errors = fit(self.schema, arguments, drop_nulls=drop_nulls)
+            arguments, errors = fit(self._input, arguments, drop_nulls=drop_nulls)
         else:
-            errors = self.schema.errors(arguments)
+            errors = self._input.errors(arguments)
         if errors:
-            raise input_error(self.spec.name, refusal(self.schema, errors), self.spec.server)
+            raise input_error(self.spec.name, refusal(self._input, errors), self.spec.server)
         return arguments
 
     def check_output(self, result: ToolResult) -> None:
@@ -54,6 +53,10 @@ class Entry:
                 tool=self.listed.name,
                 faults=faults,
             )
+
+    @cached_property
+    def _input(self) -> Schema:
+        return Schema(self.listed.input_schema)
 
     @cached_property
     def _output(self) -> Schema:
