@@ -15,6 +15,7 @@ import clients
 HERE = Path(__file__).parent
 CLIENT, PYTHON = sys.argv[1:]
 SERVERS = {"minimal": [PYTHON, "-S", str(HERE / "minimal_server.py")], "sdk": [PYTHON, str(HERE / "sdk_server.py")]}
+GROWTH = CLIENT in ("toolbox", "floor")  # the floor shows how much of the growth is the server's
 connect = getattr(clients, CLIENT)
 
 
@@ -59,9 +60,9 @@ for server, argv in SERVERS.items():
         results[f"small/{server}"] = median(add, "3")
         results[f"typed/{server}"] = median(partial(tools["typed"], a=1, b=2), "3")
         results[f"threads/{server}"] = seconds_per_call_from_threads(add)
-        for megabytes in (8, 80) if CLIENT == "toolbox" and server == "minimal" else (8,):
+        for megabytes in (8, 80) if GROWTH and server == "minimal" else (8,):
             size = megabytes * 10**6
             results[f"{megabytes}mb/{server}"] = median(partial(tools["big"], size=size), "x" * size)
-for count in (200, 2000) if CLIENT == "toolbox" else (200,):
+for count in (200, 2000) if GROWTH else (200,):
     results[f"open{count}/minimal"] = statistics.median(opening(count) for _ in range(3))
 print("\n" + json.dumps(results))

@@ -79,13 +79,17 @@ def print_comparison(rounds: Rounds) -> None:
 
 
 def print_scale(rounds: Rounds, scale: dict[str, float]) -> None:
-    def growth(large: str, small: str) -> float:
-        return middle(rounds, "toolbox", f"{large}/minimal") / middle(rounds, "toolbox", f"{small}/minimal")
+    def growth(title: str, large: str, small: str) -> tuple[str, float]:
+        ours, floor = (
+            middle(rounds, client, f"{large}/minimal") / middle(rounds, client, f"{small}/minimal")
+            for client in ("toolbox", "floor")
+        )
+        return f"{title} (the floor: {floor:.1f} times)", ours
 
     print("\n| Toolbox alone | Measured | Target |\n|---|---|---|")
     for title, value, unit, sign, target in [
-        ("80 MB reply against 8 MB", growth("80mb", "8mb"), "times", "≤", 12),
-        ("Opening 2,000 tools against 200", growth("open2000", "open200"), "times", "≤", 12),
+        (*growth("80 MB reply against 8 MB", "80mb", "8mb"), "times", "≤", 12),
+        (*growth("Opening 2,000 tools against 200", "open2000", "open200"), "times", "≤", 12),
         (
             f"Kill to next reply, beyond a {scale['boot'] * 1e3:.0f} ms boot",
             (scale["recovery"] - scale["boot"]) * 1e3,
@@ -127,7 +131,7 @@ def draw(rounds: Rounds, path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", help="also draw the minimal server's figures into this PNG file")
     options = parser.parse_args()
     pythons = {"toolbox": sys.executable, **{name: install(name) for name in PEERS}, "floor": sys.executable}
