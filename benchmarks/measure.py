@@ -1,13 +1,13 @@
-"""One round of measurements for one client. Usage: measure.py CLIENT SERVER_PYTHON; the last line is JSON."""
+"""Usage: measure.py CLIENT SERVER_PYTHON. It answers each WORK/SERVER line on stdin with the seconds taken."""
 
 import contextlib
-import json
+import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import clients
@@ -15,28 +15,31 @@ import clients
 HERE = Path(__file__).parent
 CLIENT, PYTHON = sys.argv[1:]
 SERVERS = {"minimal": [PYTHON, "-S", str(HERE / "minimal_server.py")], "sdk": [PYTHON, str(HERE / "sdk_server.py")]}
-GROWTH = CLIENT in ("toolbox", "floor")  # the floor shows how much of the growth is the server's
+TURN = 0.5  # seconds
 connect = getattr(clients, CLIENT)
+held = contextlib.ExitStack()
 
 
-def timed(action: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
+@cache
+def tools_of(server: str) -> dict[str, Callable[..., object]]:
+    tools = held.enter_context(connect(SERVERS[server]))
+    assert tools["add"](a=1, b=2) == "3"  # a warm-up
+    return tools
 
 
-def median(call: Callable[[], object], expected: str, seconds: float = 1.0) -> float:
-    assert call() == expected  # a warm-up, and proof that it is no error that we time
-    times, until = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < until:
-        times.append(timed(call))
+def median(call: Callable[[], object], expected: str) -> float:
+    times, until = [], time.perf_counter() + TURN
+    while (began := time.perf_counter()) < until:
+        answer = call()
+        times.append(time.perf_counter() - began)
+        assert answer == expected  # proof that it is no error that we time
     return statistics.median(times)
 
 
 def seconds_per_call_from_threads(call: Callable[[], object]) -> float:
     def work(_: int) -> int:
         count = 0
-        while time.perf_counter() < began + 1.5:
+        while time.perf_counter() < began + TURN:
             assert call() == "3"
             count += 1
         return count
@@ -47,22 +50,24 @@ def seconds_per_call_from_threads(call: Callable[[], object]) -> float:
 
 
 def opening(count: int) -> float:
-    with contextlib.ExitStack() as stack:
-        began = time.perf_counter()
-        assert len(stack.enter_context(connect([*SERVERS["minimal"], "--tools", str(count)]))) == count
+    began = time.perf_counter()
+    with connect([*SERVERS["minimal"], "--tools", str(count)]) as tools:
+        assert len(tools) == count
         return time.perf_counter() - began
 
 
-results = {}
-for server, argv in SERVERS.items():
-    with connect(argv) as tools:
-        add = partial(tools["add"], a=1, b=2)
-        results[f"small/{server}"] = median(add, "3")
-        results[f"typed/{server}"] = median(partial(tools["typed"], a=1, b=2), "3")
-        results[f"threads/{server}"] = seconds_per_call_from_threads(add)
-        for megabytes in (8, 80) if GROWTH and server == "minimal" else (8,):
-            size = megabytes * 10**6
-            results[f"{megabytes}mb/{server}"] = median(partial(tools["big"], size=size), "x" * size)
-for count in (200, 2000) if GROWTH else (200,):
-    results[f"open{count}/minimal"] = statistics.median(opening(count) for _ in range(3))
-print("\n" + json.dumps(results))
+def measure(work: str, server: str) -> float:
+    tools = tools_of(server)
+    if work.startswith("open"):
+        return opening(int(work.removeprefix("open")))
+    if work.endswith("mb"):
+        size = int(work.removesuffix("mb")) * 10**6
+        return median(partial(tools["big"], size=size), "x" * size)
+    call = partial(tools["typed" if work == "typed" else "add"], a=1, b=2)
+    return seconds_per_call_from_threads(call) if work == "threads" else median(call, "3")
+
+
+with held, open(os.dup(1), "w") as answers:
+    os.dup2(2, 1)  # whatever a client prints must not pass for an answer
+    for line in sys.stdin:
+        print(measure(*line.strip().split("/")), file=answers, flush=True)

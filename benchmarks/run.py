@@ -1,12 +1,15 @@
 """Runs the toolbox and its peers side by side and prints the table. Needs the `bench` extra."""
 
 import argparse
+import contextlib
 import json
 import os
 import platform
 import statistics
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -27,6 +30,10 @@ WORK = {  # each title, and the least ratio that is aimed for
     "8mb": ("8 MB reply", 1.0),
     "open200": ("Opening 200 large tools", 3.0),
 }
+COMPARED = [
+    f"{work}/{server}" for server in ("minimal", "sdk") for work in WORK if (work, server) != ("open200", "sdk")
+]
+GROWTH = ["80mb/minimal", "open2000/minimal"]
 QUIET = {"OTEL_SDK_DISABLED": "true", "CREWAI_DISABLE_TELEMETRY": "true", "CREWAI_TRACING_ENABLED": "false"}
 Rounds = dict[str, list[dict[str, float]]]
 
@@ -36,6 +43,42 @@ def run(*argv: object) -> str:
     if done.returncode:
         sys.exit(f"{argv} failed:\n{done.stderr[-3000:]}")
     return done.stdout
+
+
+@contextlib.contextmanager
+def measurer(client: str, python: object) -> Iterator[Callable[[str], float]]:
+    """A process that keeps one client open, and measures when asked."""
+
+    def ask(key: str) -> float:
+        print(key, file=process.stdin, flush=True)
+        if answer := process.stdout.readline():
+            return float(answer)
+        errors.seek(0)
+        sys.exit(f"{client} failed at {key}:\n{errors.read()[-3000:]}")
+
+    argv, pipe = [str(python), HERE / "measure.py", client, sys.executable], subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(
+            argv, stdin=pipe, stdout=pipe, stderr=errors, text=True, env={**os.environ, **QUIET}
+        ) as process,
+    ):
+        yield ask
+
+
+def take_turns(pythons: dict[str, object], count: int) -> Rounds:
+    """Short turns at each piece of work, so that a machine whose speed drifts treats all alike."""
+    rounds: Rounds = {client: [{} for _ in range(count)] for client in pythons}
+    with contextlib.ExitStack() as stack:
+        asks = {client: stack.enter_context(measurer(client, python)) for client, python in pythons.items()}
+        for number in range(count):
+            print(f"round {number + 1} of {count}", file=sys.stderr)
+            for key in COMPARED + GROWTH:
+                clients = ["toolbox", "floor"] if key in GROWTH else list(asks)
+                first = number % len(clients)
+                for client in clients[first:] + clients[:first]:
+                    rounds[client][number][key] = asks[client](key)
+    return rounds
 
 
 def install(name: str) -> Path:
@@ -57,7 +100,8 @@ def middle(rounds: Rounds, client: str, key: str) -> float:
 
 def cell(rounds: Rounds, client: str, key: str) -> str:
     values, value = [each[key] for each in rounds[client]], middle(rounds, client, key)
-    spread = f"±{(max(values) - min(values)) / value / 2:.0%}"
+    low, _, high = statistics.quantiles(values * 2 if len(values) == 1 else values, method="inclusive")
+    spread = f"±{(high - low) / value / 2:.0%}"
     if key.startswith("threads"):
         return f"{1 / value:,.0f}/s {spread}"
     return f"{value * 1e6:,.0f} µs {spread}" if value < 0.01 else f"{value * 1e3:,.0f} ms {spread}"
@@ -131,15 +175,11 @@ def draw(rounds: Rounds, path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--chart", help="also draw the minimal server's figures into this PNG file")
     options = parser.parse_args()
     pythons = {"toolbox": sys.executable, **{name: install(name) for name in PEERS}, "floor": sys.executable}
-    rounds: Rounds = {client: [] for client in pythons}
-    for number in range(options.rounds):  # in turns, so that a drifting machine treats all alike
-        for client, python in pythons.items():
-            print(f"round {number + 1}: {client}", file=sys.stderr)
-            rounds[client].append(json.loads(run(python, HERE / "measure.py", client, sys.executable).splitlines()[-1]))
+    rounds = take_turns(pythons, options.rounds)
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
     for client in ("toolbox", *PEERS):
         print(f"- {TITLES[client]}: {versions(pythons[client])}")
