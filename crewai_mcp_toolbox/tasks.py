@@ -9,13 +9,16 @@ T = TypeVar("T")
 
 class Tasks:
     def __init__(self) -> None:
-        self._running: set[asyncio.Task[Any]] = set()  # the loop itself holds tasks only weakly
+        self._running: set[asyncio.Future[Any]] = set()  # the loop itself holds tasks only weakly
 
     def start(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.get_running_loop().create_task(coroutine)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        self.add(task)
         return task
+
+    def add(self, future: asyncio.Future[Any]) -> None:
+        self._running.add(future)
+        future.add_done_callback(self._running.discard)
 
     def cancel(self) -> None:
         for task in self._running:

@@ -75,11 +75,10 @@ async def _approval(
     fleet: Fleet, approve: Callable[[ToolCall], object], entry: Entry, arguments: dict[str, Any]
 ) -> None:
     cause, question = None, ask(approve, ToolCall(entry.spec, snapshot(arguments)))
-    fleet.questions.add(question)
+    fleet.approvals.add(question)
     try:
         await asyncio.wait([question])
     finally:
-        fleet.questions.discard(question)
         question.cancel()
     if question.cancelled():
         message = f"The client was closed while tool {entry.spec.name!r} waited for approval. Nothing was sent."

@@ -18,6 +18,7 @@ from ..results import ToolSpec
 from ..servers import ServerSpec, Setup
 from ..status import ServerStatus
 from ..supervision import Server
+from ..tasks import Tasks
 from ..text import suggest
 from . import resource_specs
 
@@ -32,7 +33,7 @@ class Fleet:
         self.catalog = Catalog()
         self.is_up = False
         self.patience = max(spec.config.shutdown_timeout for spec in setup.servers) + 1 + _LAST_EVENTS
-        self.questions: set[asyncio.Future[object]] = set()  # approvals that a stop must not wait for
+        self.approvals = Tasks()  # a stop must not wait for a person
         self._on_failed_start = on_failed_start
         self._mailboxes: dict[int, Mailbox] = {}
         self._extras: list[Entry] = []
@@ -52,8 +53,7 @@ class Fleet:
 
     async def stop(self) -> None:
         self._stopping = True
-        for question in self.questions:
-            question.cancel()
+        self.approvals.cancel()
         try:
             await asyncio.gather(*(server.stop() for server in self.servers.values()))
         finally:
