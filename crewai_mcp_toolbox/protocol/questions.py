@@ -26,6 +26,8 @@ class Questions:
 
     def ask(self, request_id: object, method: str, params: dict[str, Any], askers: Iterable[Exchange]) -> None:
         self.withdraw(request_id)
+        if method != "elicitation/create":
+            askers = ()  # answered at once, whatever becomes of the calls
         answer = asyncio.ensure_future(answer_request(self._spec, method, params))
         self._open[str(request_id)] = question = _Question(set(askers), contextlib.ExitStack(), answer)
         for exchange in question.askers:
@@ -38,8 +40,6 @@ class Questions:
                 outcome = {"result": {"action": "cancel"}} if answer.cancelled() else answer.result()
                 self._send({"jsonrpc": "2.0", "id": request_id, **outcome})
 
-        if method != "elicitation/create":
-            question.askers.clear()  # answered at once, whatever becomes of the calls
         answer.add_done_callback(reply)
 
     def withdraw(self, request_id: object) -> None:
