@@ -16,6 +16,8 @@ __all__ = [
     "MCPToolNotFoundError",
 ]
 
+STDERR_HEADING = "\nThe last of its stderr:\n"
+
 
 class MCPToolError(Exception):
     """The base of all toolbox errors."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..client import MCPClient
 from ..exceptions import MCPToolInputError, MCPToolNotFoundError
 from ..fleet import Fleet
-from ..results import ResourceResult, ToolResult, ToolSpec
+from ..results import Resource, ResourceResult, ResourceTemplate, ToolResult, ToolSpec
 from ..schema import Parameter, Schema, parameters
 from ..schema.wording import as_json
 from ..servers import Setup
@@ -84,14 +84,11 @@ class Actions:
     def list_resources(self, server: str | None) -> None:
         resources = self.client.list_resources(server=server)
         templates = self.client.list_resource_templates(server=server)
-        rows = [
-            (each.uri, self._owner(each.server), each.name, each.mime_type or "", _summary(each.description))
-            for each in resources
-        ]
-        rows += [
-            (each.uri_template, self._owner(each.server), each.name, each.mime_type or "", _summary(each.description))
-            for each in templates
-        ]
+
+        def row(uri: str, each: Resource | ResourceTemplate) -> tuple[str, ...]:
+            return uri, self._owner(each.server), each.name, each.mime_type or "", _summary(each.description)
+
+        rows = [row(each.uri, each) for each in resources] + [row(each.uri_template, each) for each in templates]
         listed = {"resources": resources, "templates": templates}
         self._listing(listed, "resources", ("URI", "Server", "Name", "Type", "Description"), rows)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from ..client import MCPClient
-from ..exceptions import MCPConnectionError, MCPProcessError, MCPTimeoutError, MCPToolError
+from ..exceptions import STDERR_HEADING, MCPConnectionError, MCPProcessError, MCPTimeoutError, MCPToolError
 from ..fleet import Fleet
 from ..process import find_program
 from ..redaction import safe_url
@@ -66,7 +66,7 @@ def _examine(setup: Setup, spec: ServerSpec) -> Report:
             report.probe_time = client._blocking(Fleet.probe, spec.name)
             report.ok = True
     except MCPToolError as error:
-        report.error = message_of(error).partition("\nThe last of its stderr:")[0]
+        report.error = message_of(error).partition(STDERR_HEADING)[0]
         report.stderr = getattr(error, "stderr_tail", "") or client.status()[0].stderr_tail
         report.remedy = _remedy(error, spec, report)
     report.junk_lines = client.status()[0].junk_lines

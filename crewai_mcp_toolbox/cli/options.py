@@ -1,6 +1,5 @@
 """The options that every command takes, and the servers that they describe."""
 
-import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..config import MCPConfig, given_settings
+from ..config import MCPConfig, check_seconds, given_settings
 from ..events import Event
 from ..exceptions import MCPConfigError
 
@@ -127,10 +126,9 @@ class Common:
 def _seconds(source: str, value: str | float) -> float:
     try:
         seconds = float(value)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise MCPConfigError(f"{source} must be a positive number of seconds, such as 45; got {value!r}.")
+        check_seconds(source, seconds)
+    except ValueError:  # which MCPConfigError is too
+        raise MCPConfigError(f"{source} must be a positive number of seconds, such as 45; got {value!r}.") from None
     return seconds
 
 

@@ -9,6 +9,7 @@ from functools import cache, partial
 from ..auth import OAuth
 from ..deadline import Deadline
 from ..exceptions import (
+    STDERR_HEADING,
     MCPConnectionError,
     MCPProcessError,
     MCPTimeoutError,
@@ -82,7 +83,7 @@ class Endpoint:
         self, words: str, connection: Connection | None, kind: type[MCPProcessError] = MCPProcessError
     ) -> MCPProcessError:
         child, tail = connection and connection.transport.child, self.stderr_tail(connection)
-        message = f"{words}\nThe last of its stderr:\n{tail}" if tail else words
+        message = words + STDERR_HEADING + tail if tail else words
         return kind(message, server=self.spec.name, exit_code=child.exit_code if child else None, stderr_tail=tail)
 
     async def _within(self, deadline: Deadline, connection: Connection) -> list[ToolSpec]:
