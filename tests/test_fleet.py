@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import threading
 import time
 
@@ -252,3 +254,21 @@ def test_tools_tries_again_after_a_failed_start(faulty):
         toolset.initialize()
     assert len(toolset.tools) == 1
     toolset.cleanup()
+
+
+def test_close_cancels_an_open_question(faulty):
+    asked, release = threading.Event(), threading.Event()
+    with faulty().client(on_elicit=lambda question: asked.set() or release.wait()) as client:
+        future = client.submit("elicit")
+        assert asked.wait(10)
+    assert "closed" in str(future.exception(0)) and future.exception().sent
+    release.set()
+
+
+def test_a_hung_server_holds_up_no_other(faulty):
+    a, b = faulty(), faulty()
+    with MCPClient(servers={"a": a.entry, "b": b.entry}) as client:
+        os.kill(a.launches()[0], signal.SIGSTOP)
+        stuck = client.submit("a_echo", {"text": "x" * 1_000_000})  # more than its pipe holds
+        until(lambda: client.status()[0].in_flight)
+        assert client.call_tool("b_echo").text == "{}" and not stuck.done()

@@ -1,6 +1,7 @@
 """OAuth against the SDK's authorization server. The conformance suite covers the other grants and discovery."""
 
 import json
+import socket
 import sys
 import time
 import webbrowser
@@ -8,8 +9,8 @@ import webbrowser
 import httpx
 import pytest
 
-from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPConnectionError, OAuth
-from support import SERVERS, Service, journal, until
+from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPConnectionError, MCPTimeoutError, OAuth
+from support import SERVERS, Service, journal, listening, until
 
 
 def sign_in(url):
@@ -122,3 +123,29 @@ def test_calls_that_wait_together_share_one_failed_sign_in(connect):
         client.call_tool("revoke", {"refresh_too": True})
         assert all("nobody signed in" in str(error) for error in client.call_many([("echo", {})] * 4))
     assert len(urls) == 2
+
+
+def test_close_ends_the_wait_for_a_sign_in(connect):
+    urls = []
+    client = connect(on_url=urls.append)
+    future = client.submit("echo")
+    until(lambda: urls)
+    client.close()
+    assert "closed" in str(future.exception(0))
+    assert not listening(httpx.URL(httpx.URL(urls[0]).params["redirect_uri"]).port)
+
+
+def test_a_silent_issuer_holds_a_refresh_only_until_the_timeout_or_close(connect, tmp_path):
+    use(connect())
+    path = token_file(tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}/token"
+        path.write_text(json.dumps({**json.loads(path.read_text()), "token_endpoint": endpoint, "expires_at": 1}))
+        client = connect()
+        future = client.submit("echo")
+        with silent.accept()[0] as asked:
+            assert asked.recv(4) == b"POST"
+            client.close()
+        assert "closed" in str(future.exception(0))
+        with pytest.raises(MCPTimeoutError, match="worker_startup_timeout"):
+            connect({"worker_startup_timeout": 0.5}).start()

@@ -213,3 +213,13 @@ def test_the_proxy_variables(server, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with pytest.raises(MCPConnectionError, match="Connection refused"):
         MCPClient(f"http://{target}/mcp").start()
+
+
+@BOTH_TRANSPORTS
+def test_close_ends_a_call_to_a_silent_server(server, kind):
+    with MCPClient(server.endpoint, config={"shutdown_timeout": 0.5}) as client:
+        server.fault(silent=True)
+        before = len(server.journal("request"))
+        future = client.submit("echo")
+        until(lambda: len(server.journal("request")) > before)
+    assert "closed" in str(future.exception(0)) and future.exception().sent
