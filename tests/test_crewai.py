@@ -223,10 +223,18 @@ def test_max_result_chars_and_send_nulls(faulty):
 CHECKPOINTED = """if True:
     import json, sys
     from crewai import LLM, Agent, Crew, Task
+    from crewai.events import TaskCompletedEvent, crewai_event_bus as bus
     from crewai.state.checkpoint_config import CheckpointConfig
     from crewai_mcp_toolbox import MCPToolSet
     phase, place, entry, other = sys.argv[1], sys.argv[2], *map(json.loads, sys.argv[3:])
     if phase == "write":
+        # CrewAI saves on another thread, and loses the checkpoint if the next task adds an event meanwhile.
+        def emit_then_wait(source, event, emit=bus.emit):
+            handled = emit(source, event)
+            if isinstance(event, TaskCompletedEvent):
+                bus.flush()
+            return handled
+        bus.emit = emit_then_wait
         with MCPToolSet(**entry, env={"KEY": "env-secret"}) as tools:
             models = ("openai/o1-mini", "openai/gpt-4o-mini")
             agents = [Agent(role=m, goal="G", backstory="B", tools=tools, llm=LLM(model=m)) for m in models]
