@@ -1,15 +1,19 @@
 """OAuth against the SDK's authorization server. The conformance suite covers the other grants and discovery."""
 
+import contextlib
 import json
 import socket
 import sys
+import threading
 import time
 import webbrowser
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
 
 from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPConnectionError, MCPTimeoutError, OAuth
+from crewai_mcp_toolbox.protocol.oauth import authorizer
 from support import SERVERS, Service, journal, listening, until
 
 
@@ -34,6 +38,36 @@ def counts(folder):
 def token_file(folder):
     (path,) = (folder / "crewai-mcp-toolbox" / "tokens").iterdir()
     return path
+
+
+def expire(folder, **changes):
+    path = token_file(folder)
+    path.write_text(json.dumps({**json.loads(path.read_text()), "expires_at": 1, **changes}))
+
+
+@contextlib.contextmanager
+def endless(part, paths=("/mcp",)):
+    """Refuses ``/mcp`` for want of a token. No answer ever ends, except a refusal of one of ``paths``."""
+    over = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("content-length", 0)))
+            self.send_response(401 if self.path == "/mcp" else 200)
+            self.end_headers()
+            with contextlib.suppress(OSError):
+                while self.path not in paths and not over.wait(0.01):
+                    self.wfile.write(part)
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            over.set()
+            server.shutdown()
 
 
 def use(client):
@@ -137,10 +171,8 @@ def test_close_ends_the_wait_for_a_sign_in(connect):
 
 def test_a_silent_issuer_holds_a_refresh_only_until_the_timeout_or_close(connect, tmp_path):
     use(connect())
-    path = token_file(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}/token"
-        path.write_text(json.dumps({**json.loads(path.read_text()), "token_endpoint": endpoint, "expires_at": 1}))
+        expire(tmp_path, token_endpoint=f"http://127.0.0.1:{silent.getsockname()[1]}/token")
         client = connect()
         future = client.submit("echo")
         with silent.accept()[0] as asked:
@@ -149,3 +181,23 @@ def test_a_silent_issuer_holds_a_refresh_only_until_the_timeout_or_close(connect
         assert "closed" in str(future.exception(0))
         with pytest.raises(MCPTimeoutError, match="worker_startup_timeout"):
             connect({"worker_startup_timeout": 0.5}).start()
+
+
+@pytest.mark.parametrize(
+    ("size", "seconds", "words"), [(1, 0.5, "did not finish its answer within 0.5 s"), (1 << 19, 30, "sent more than")]
+)
+def test_an_endless_answer_ends_a_sign_in_and_a_refresh(connect, tmp_path, monkeypatch, size, seconds, words):
+    use(connect())
+    monkeypatch.setattr(authorizer, "_STEP_SECONDS", seconds)
+    with endless(b" " * size) as url:
+        with pytest.raises(MCPConnectionError, match=f"needs authorization.*{words}") as caught:
+            MCPClient(f"{url}/mcp", auth=OAuth(on_url=sign_in)).start()
+        assert not caught.value.sent
+        expire(tmp_path, token_endpoint=f"{url}/token")
+        with pytest.raises(MCPConnectionError, match=f"could not be refreshed.*{words}"):
+            connect().start()
+
+
+def test_an_endless_refusal_runs_into_the_timeout(tmp_path):
+    with endless(b" ", paths=()) as url, pytest.raises(MCPTimeoutError, match="worker_startup_timeout"):
+        MCPClient(f"{url}/mcp", auth=OAuth(token_dir=tmp_path), config={"worker_startup_timeout": 0.5}).start()

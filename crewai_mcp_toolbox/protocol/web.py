@@ -6,6 +6,7 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
+import anyio
 import httpx
 
 from ..callbacks import ask
@@ -51,7 +52,7 @@ class _UnloggedURL(httpx.URL):
 
 
 class _Capped(httpx.AsyncByteStream):
-    """For bodies that httpx and the OAuth flow read whole."""
+    """For bodies that are read whole."""
 
     def __init__(self, stream: httpx.AsyncByteStream, limit: int) -> None:
         self._stream, self._left = stream, limit
@@ -84,6 +85,20 @@ def tls_context(verify: bool | str | ssl.SSLContext) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=verify)
     except OSError as error:
         raise MCPConfigError(f"verify={verify!r} cannot be read ({error.strerror}). Give a PEM file of CAs.") from None
+
+
+async def fetch(request: httpx.Request, tls: ssl.SSLContext, *, seconds: float, limit: int) -> httpx.Response:
+    """One whole exchange outside any session. httpx's own timeout is per read, so a dripping answer outlasts it."""
+
+    async def cap(response: httpx.Response) -> None:
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        response.stream = _Capped(response.stream, limit)
+
+    with anyio.fail_after(seconds):
+        async with httpx.AsyncClient(
+            verify=tls, timeout=None, event_hooks={"request": [_hide_url], "response": [_restore_url, cap]}
+        ) as client:
+            return await client.send(request)
 
 
 class Web:

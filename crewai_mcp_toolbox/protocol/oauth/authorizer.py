@@ -25,11 +25,10 @@ from ...auth import OAuth
 from ...exceptions import MCPConnectionError
 from ...redaction import Redactor
 from ...text import shorten
+from ..web import TooLarge, fetch
 from .browser import Browser, SignInError
 from .sign_in import SignIn, expiry
 from .store import Grant, TokenStore
-
-Flow = AsyncGenerator[httpx.Request, httpx.Response]
 
 person_at_hand: ContextVar[Callable[[], contextlib.AbstractContextManager[object]] | None] = ContextVar(
     "person_at_hand", default=None
@@ -37,11 +36,16 @@ person_at_hand: ContextVar[Callable[[], contextlib.AbstractContextManager[object
 """Set for a request that may ask a person to sign in; it stops that request's clock meanwhile."""
 
 _MOST_ATTEMPTS = 3
-_STEP_LIMIT = httpx.Timeout(30)  # the clock is stopped, so each step of a sign-in needs its own limit
+_STEP_SECONDS = 30.0  # the clock is stopped, so each step of a sign-in needs its own limit
+_STEP_BYTES = 1 << 20
 _signing_in: ContextVar[bool] = ContextVar("signing_in", default=False)
 
 # The SDK logs a failed flow with the response's body. Flows other than ours are left alone.
 logging.getLogger("mcp.client.auth.oauth2").addFilter(lambda record: not _signing_in.get())
+
+
+class _IssuerTrouble(Exception):
+    """A request of a sign-in or refresh got no answer. Its text is ours, and safe to show."""
 
 
 class Authorizer(httpx.Auth):
@@ -59,31 +63,24 @@ class Authorizer(httpx.Auth):
         self._refreshing: asyncio.Task[bool | MCPConnectionError] | None = None
         self._failed: MCPConnectionError | None = None
 
-    async def async_auth_flow(self, request: httpx.Request) -> Flow:
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
         refusal: httpx.Response | None = None
         used = self._grant
         for attempt in range(_MOST_ATTEMPTS):
             if refusal is not None or (used and used.expires_at is not None and used.expires_at < time.time()):
                 # A fresh token that is refused as well needs a sign-in, not another refresh.
-                renewal = self._renew(used, request, refusal, refresh=attempt < 2)
-                async with contextlib.aclosing(renewal):  # async generators cannot delegate, so relay by hand
-                    with contextlib.suppress(StopAsyncIteration):
-                        step = await anext(renewal)
-                        while True:
-                            step.extensions["timeout"] = _STEP_LIMIT.as_dict()
-                            answer = yield step
-                            await answer.aread()
-                            step = await renewal.asend(answer)
+                await self._renew(used, request, refusal, refresh=attempt < 2)
             if used := self._grant:
                 request.headers["authorization"] = f"Bearer {used.access_token}"
             refusal = yield request
             # Both refusals come before the request runs, so sending it again is no replay.
             if refusal.status_code != 401 and not _wants_scope(refusal):
                 return
+            await refusal.aread()  # while the request's clock still runs
 
     async def _renew(
         self, stale: Grant | None, request: httpx.Request, refusal: httpx.Response | None, *, refresh: bool
-    ) -> Flow:
+    ) -> None:
         failed_before = self._failed
         async with self._renewing:
             if self._failed is not None and self._failed is not failed_before:
@@ -115,15 +112,25 @@ class Authorizer(httpx.Auth):
                         await anext(flow)  # the request itself, whose refusal we already have
                         step = await flow.asend(refusal)
                         while step is not request:
-                            step = await flow.asend(sign_in.reconciled((yield step)))
+                            step = await flow.asend(sign_in.reconciled(await self._fetch(step)))
                     self._keep(sign_in.grant())
             except Exception as error:
                 self._failed = self._failure(error, refusal)
                 raise copy.copy(self._failed) from None
             finally:
                 browser.close()
-                with contextlib.suppress(ValueError):  # closed from another context
-                    _signing_in.reset(token)
+                _signing_in.reset(token)
+
+    async def _fetch(self, step: httpx.Request) -> httpx.Response:
+        try:
+            return await fetch(step, self._tls(), seconds=_STEP_SECONDS, limit=_STEP_BYTES)
+        except TimeoutError:
+            trouble = f"did not finish its answer within {_STEP_SECONDS:g} s"
+        except TooLarge:
+            trouble = f"sent more than {_STEP_BYTES} bytes"
+        except httpx.HTTPError as error:
+            trouble = f"could not be asked, {type(error).__name__}"
+        raise _IssuerTrouble(f"{step.url.netloc.decode()} {trouble}")
 
     async def _refresh(self, grant: Grant) -> bool:
         """It outlives a cancelled request, since the issuer may already have spent the refresh token."""
@@ -136,13 +143,12 @@ class Authorizer(httpx.Auth):
 
     async def _ask_issuer(self, grant: Grant) -> bool | MCPConnectionError:
         try:
-            async with httpx.AsyncClient(verify=self._tls(), timeout=_STEP_LIMIT) as client:
-                response = await client.send(self._refresh_request(grant))
+            response = await self._fetch(self._refresh_request(grant))
             if not response.is_server_error and response.status_code != 429:
                 return self._refreshed(grant, response)
             trouble = f"HTTP {response.status_code}"
-        except httpx.HTTPError as error:
-            trouble = type(error).__name__
+        except _IssuerTrouble as error:
+            trouble = str(error)
         message = f"The token for server {self._name!r} could not be refreshed ({trouble}). The request did not run."
         # An outage is no reason to ask a person.
         return MCPConnectionError(f"{message} Try again when its authorization server is back.", server=self._name)
@@ -177,6 +183,8 @@ class Authorizer(httpx.Auth):
     def _failure(self, error: Exception, response: httpx.Response) -> MCPConnectionError:
         if isinstance(error, SignInError):
             words = str(error)
+        elif isinstance(error, _IssuerTrouble):
+            words = f"{error}. Check that it is running, and check verify and any proxy"
         else:  # the SDK's text goes on to quote a response, which may hold a secret
             code = re.search(r'"error"\s*:\s*"([a-z_]+)"', str(error))
             words = shorten(re.split(r": |\n|https?:", str(error))[0].strip() or type(error).__name__)
