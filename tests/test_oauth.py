@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import sys
 import threading
@@ -97,6 +98,19 @@ def test_a_corrupt_file_means_signing_in_again(connect, tmp_path, content):
     token_file(tmp_path).write_bytes(content)
     use(connect())
     assert counts(tmp_path) == (2, 0)
+
+
+def test_a_failed_save_leaves_the_old_file_whole(connect, tmp_path, monkeypatch, caplog):
+    def disk_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    use(connect())
+    expire(tmp_path)
+    before = token_file(tmp_path).read_bytes()
+    monkeypatch.setattr(os, "fsync", disk_full)
+    use(connect())
+    assert (token_file(tmp_path).read_bytes(), counts(tmp_path)) == (before, (1, 1))
+    assert "Tokens could not be saved" in caplog.text
 
 
 def test_concurrent_calls_share_one_refresh_and_do_not_queue(connect, tmp_path):

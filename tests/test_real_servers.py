@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from crewai_mcp_toolbox import MCPClient, MCPToolSet
-from support import EVERYTHING, FIRST_DOWNLOAD, need
+from support import EVERYTHING, FIRST_DOWNLOAD, need, run_python
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -26,6 +26,13 @@ def test_crews_on_the_filesystem_server(llm, tmp_path):
         llm.crew(tools).kickoff()
     llm.steps = [[("read_text_file", {"path": str(file), "head": None, "tail": None})]]
     assert asyncio.run(read_it_back()).raw.endswith("héllo") and file.read_text() == "héllo"
+
+
+def test_the_command_line_on_a_directory(tmp_path):
+    need("npx")
+    (tmp_path / "a.txt").write_text("from the disk")
+    words = ["read_text_file", f"path={tmp_path / 'a.txt'}", "--directory", tmp_path, "--timeout", 100]
+    assert run_python("-m", "crewai_mcp_toolbox", "call", *words).stdout == "from the disk\n"
 
 
 def test_server_everything(caplog):

@@ -52,6 +52,12 @@ def test_tool_changes_come_through_a_subscription(python, transport):
         assert (client.status()[0].protocol_version, client.status()[0].respawns) == ("2026-07-28", 0)
 
 
+def test_the_health_probe_is_discover(python):
+    with opened(python, "stdio", "modern", config={"health_check_interval": 0.001}) as client:
+        until(lambda: client.call_tool("heard").text.count("server/discover") > 3)
+        assert "ping" not in client.call_tool("heard").text.split()
+
+
 @pytest.mark.parametrize("era", ["both", "modern"])
 def test_killed_and_restarted_under_load(python, era):
     with Service(python, SERVER, era, "{port}") as service, MCPClient(service.url + "/mcp") as client:

@@ -13,6 +13,7 @@ from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel, Field
 
 server = MCPServer("sdk2", log_level="CRITICAL")
+methods = []
 
 
 class Name(BaseModel):
@@ -47,6 +48,12 @@ async def grow(ctx: Context) -> str:
     return "grown"
 
 
+@server.tool()
+def heard() -> str:
+    """The methods that came so far, in modern mode on stdio."""
+    return " ".join(methods)
+
+
 def refuse(*_):
     raise MCPError(-32022, "Unsupported protocol version", {"supported": ["2026-07-28"]})
 
@@ -60,6 +67,7 @@ class WithoutInitialize:
     async def __aiter__(self):
         async for line in self.stdin:
             message = json.loads(line)
+            methods.append(message.get("method", ""))
             if message.get("method") == "initialize":
                 error = {"code": -32601, "message": "Method not found"}
                 print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "error": error}), flush=True)
