@@ -87,17 +87,28 @@ def tls_context(verify: bool | str | ssl.SSLContext) -> ssl.SSLContext:
         raise MCPConfigError(f"verify={verify!r} cannot be read ({error.strerror}). Give a PEM file of CAs.") from None
 
 
-async def fetch(request: httpx.Request, tls: ssl.SSLContext, *, seconds: float, limit: int) -> httpx.Response:
-    """One whole exchange outside any session. httpx's own timeout is per read, so a dripping answer outlasts it."""
+def _new_client(
+    tls: ssl.SSLContext, limit: int, *, reads_events: bool, auth: httpx.Auth | None = None
+) -> httpx.AsyncClient:
+    """It keeps URLs out of the log and caps each body, except an event stream whose reader caps each event."""
 
     async def cap(response: httpx.Response) -> None:
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        response.stream = _Capped(response.stream, limit)
+        if not (reads_events and is_event_stream(response)) and isinstance(response.stream, httpx.AsyncByteStream):
+            response.stream = _Capped(response.stream, limit)
 
+    return httpx.AsyncClient(
+        auth=auth,
+        verify=tls,
+        timeout=None,  # each request has its deadline
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_KEEP_ALIVE),
+        event_hooks={"request": [_hide_url], "response": [_restore_url, cap]},
+    )
+
+
+async def fetch(request: httpx.Request, tls: ssl.SSLContext, *, seconds: float, limit: int) -> httpx.Response:
+    """One whole exchange outside any session. httpx's own timeout is per read, so a dripping answer outlasts it."""
     with anyio.fail_after(seconds):
-        async with httpx.AsyncClient(
-            verify=tls, timeout=None, event_hooks={"request": [_hide_url], "response": [_restore_url, cap]}
-        ) as client:
+        async with _new_client(tls, limit, reads_events=False) as client:
             return await client.send(request)
 
 
@@ -111,13 +122,7 @@ class Web:
         self._headers = remote.headers
         self._limit = limit
         self._redact = redact
-        self._client = httpx.AsyncClient(
-            auth=auth,
-            verify=tls,
-            timeout=None,  # each request has its deadline
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_KEEP_ALIVE),
-            event_hooks={"request": [_hide_url], "response": [_restore_url, self._cap]},
-        )
+        self._client = _new_client(tls, limit, reads_events=True, auth=auth)
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -227,10 +232,6 @@ class Web:
     def cut(self, words: str) -> MCPConnectionError:
         error = self.error("cut the stream before it answered", "Check its effect before you try again.", sent=True)
         return MCPConnectionError(f"MCP server connection lost: {words}. {error}", server=self.name, sent=True)
-
-    async def _cap(self, response: httpx.Response) -> None:
-        if not is_event_stream(response) and isinstance(response.stream, httpx.AsyncByteStream):
-            response.stream = _Capped(response.stream, self._limit)
 
     async def _user_headers(self) -> Mapping[str, str]:
         if not callable(self._headers):
