@@ -47,7 +47,7 @@ def expire(folder, **changes):
 
 
 @contextlib.contextmanager
-def endless(part, paths=("/mcp",)):
+def endless(part, paths=("/mcp",), on_drip=lambda: None):
     """Refuses ``/mcp`` for want of a token. No answer ever ends, except a refusal of one of ``paths``."""
     over = threading.Event()
 
@@ -59,6 +59,7 @@ def endless(part, paths=("/mcp",)):
             with contextlib.suppress(OSError):
                 while self.path not in paths and not over.wait(0.01):
                     self.wfile.write(part)
+                    on_drip()
 
         do_POST = do_GET
 
@@ -215,3 +216,14 @@ def test_an_endless_answer_ends_a_sign_in_and_a_refresh(connect, tmp_path, monke
 def test_an_endless_refusal_runs_into_the_timeout(tmp_path):
     with endless(b" ", paths=()) as url, pytest.raises(MCPTimeoutError, match="worker_startup_timeout"):
         MCPClient(f"{url}/mcp", auth=OAuth(token_dir=tmp_path), config={"worker_startup_timeout": 0.5}).start()
+
+
+@pytest.mark.parametrize("paths", [("/mcp",), ()], ids=["sign-in request", "refusal"])
+def test_close_ends_an_endless_answer(tmp_path, paths):
+    dripping = threading.Event()
+    with endless(b" ", paths, dripping.set) as url:
+        client = MCPClient(f"{url}/mcp", auth=OAuth(token_dir=tmp_path, on_url=sign_in))
+        future = client.submit("echo")
+        assert dripping.wait(10)
+        client.close()
+        assert "closed" in str(future.exception(0)) and not future.exception().sent
