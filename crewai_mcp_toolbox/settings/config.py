@@ -12,7 +12,7 @@ from ..helpers.text import suggest
 
 _OFF_BY_DEFAULT = {"max_result_chars", "page_chars", "idle_timeout", "max_concurrency", "max_memory_bytes"}
 _MAY_BE_NONE = {"health_check_interval", "respawn_window", "protocol_version", *_OFF_BY_DEFAULT}
-_FLAGS = {"send_nulls", "strict_schemas"}
+_FLAGS = {"send_nulls", "strict_schemas", "parallel_writes", "mask_secrets"}
 _LEAST_COUNT = {
     **dict.fromkeys(("max_respawns", "max_images"), 0),
     **dict.fromkeys(("max_message_bytes", "max_result_chars", "page_chars", "max_concurrency", "max_memory_bytes"), 1),
@@ -59,6 +59,8 @@ class MCPConfig(_Checked):
     idle_timeout: float | None = None
     max_concurrency: int | None = None
     max_memory_bytes: int | None = None
+    parallel_writes: bool = False
+    mask_secrets: bool = True
 
     def __post_init__(self) -> None:
         # The limit that the user set must be the one that applies, so the other's default makes way.
