@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from ..exceptions import MCPToolExecutionError
 from ..helpers.text import cut, encodable_within
+from ..layers.rendering import for_model, is_plain
 from ..protocol.errors import MAX_ERROR_CHARS
 from ..schema.values import is_small
 from ..settings.config import MCPConfig
 from ..values.results import ToolResult, ToolSpec
 from .catalog import Catalog
 from .lifecycle import Lifecycle
-from .rendering import for_model, is_plain
 from .source import Request, Source, Wrapper
 from .tool import DerivedTool, Tool
 

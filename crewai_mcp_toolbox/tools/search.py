@@ -18,7 +18,7 @@ from .source import Request, Source, Wrapper, checked_arguments, send_to
 from .tool import Tool, own_tool
 
 if TYPE_CHECKING:
-    from .ranking import Index
+    from ..layers.ranking import Index
 
 _SEARCH = own_tool(
     "search_mcp_tools",
@@ -60,7 +60,7 @@ class Finder:
 
     async def _matrix(self, specs: Sequence[ToolSpec], caller: Caller) -> Any:
         """Only the tools that are new or changed are embedded."""
-        from .ranking import stacked, text_to_embed
+        from ..layers.ranking import stacked, text_to_embed
 
         if self._embed is None or not specs:
             return None
@@ -71,7 +71,7 @@ class Finder:
         return stacked([known[text] for text in texts])
 
     async def _embedded(self, texts: list[str], caller: Caller) -> Any:
-        from .ranking import unit_vectors
+        from ..layers.ranking import unit_vectors
 
         assert self._embed is not None
         try:
@@ -118,6 +118,6 @@ class Searchable(Wrapper):
 
 
 def _index(specs: Sequence[ToolSpec]) -> "Index":
-    from .ranking import Index  # it loads NumPy, which only a search should pay for
+    from ..layers.ranking import Index  # it loads NumPy, which only a search should pay for
 
     return Index(specs)

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from crewai_mcp_toolbox import CallFinished, MCPConfigError, ToolSpec
-from crewai_mcp_toolbox.tools.ranking import Index
+from crewai_mcp_toolbox.layers.ranking import Index
 
 DESCRIPTIONS = {
     "createIssue": "Open a new ticket in a GitHub repository.",
