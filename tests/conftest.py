@@ -12,6 +12,7 @@ import uuid
 import psutil
 import pytest
 
+from memory import install
 from scripted_llm import ScriptedLLM
 from support import WINDOWS, WINE, Faulty, alive
 
@@ -90,6 +91,12 @@ def faulty(tmp_path):
     """``faulty(plan, ...)`` prepares a misbehaving server, with one plan per launch."""
     numbers = itertools.count()
     return lambda *plans: Faulty(tmp_path / f"server{next(numbers)}", *plans)
+
+
+@pytest.fixture
+def memory(monkeypatch):
+    """``memory()`` makes a server that needs no process; see memory.py."""
+    return install(monkeypatch)
 
 
 @pytest.fixture
