@@ -15,7 +15,7 @@ from ..exceptions import (
     ProgramNotFoundError,
     StartupTimeoutError,
 )
-from ..helpers.redaction import env_secrets
+from ..helpers.redaction import secrets_in
 from ..process import LaunchError
 from ..runtime.callbacks import ask
 from ..runtime.deadline import Deadline
@@ -91,7 +91,8 @@ class _ProgramConnector(Connector):
                 why = "no answer within worker_startup_timeout"
             words = f"Server {name!r} could not start: its env function failed ({why}). Make it return a dict."
             raise MCPProcessError(words, server=name) from None
-        self.redact.learn(env_secrets(env, {}))
+        self.redact.learn(secrets_in(env))
+        self.redact.given = dict(env)
         self._program = replace(self._program, env=env)
 
     def transport(self, kind: str, receiver: Receiver) -> Transport:

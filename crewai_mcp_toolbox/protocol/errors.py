@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..exceptions import MCPConnectionError, MCPTimeoutError, MCPToolExecutionError, MCPToolInputError
-from ..helpers.redaction import Redactor
+from ..helpers.redaction import Redactor, Secret
 from ..helpers.text import cut, shorten
 from ..transports import framing
 from ..transports.base import Exchange
@@ -33,7 +33,7 @@ def refused(name: str, redact: Redactor, exchange: Exchange, refusal: Refusal) -
     return failed(name, redact, exchange, ToolResult(str(refusal), structured=refusal.data), refusal.code, words)
 
 
-def words_in(message: object, redact: Redactor, secrets: Iterable[str]) -> str:
+def words_in(message: object, redact: Redactor, secrets: Iterable[Secret]) -> str:
     """What the ``error`` of a message says, whatever its shape."""
     error = framing.error_in(message)
     said = "" if error is None else f"{error['message']} {_as_text(error['data'])}".rstrip()

@@ -10,10 +10,11 @@ from typing import Any
 
 import httpx
 
-from ..helpers.redaction import Redactor, argument_secrets, env_secrets, header_secrets, safe_url, url_secrets
+from ..helpers.redaction import Redactor, argument_secrets, safe_url, secrets_in, url_secrets
 from .auth import OAuth
 from .config import MCPConfig
 from .lock_file import Lock
+from .portable import blank_arguments
 from .views import Rule
 
 Callback = Callable[[Any], Any]
@@ -62,18 +63,18 @@ class ServerSpec:
     def redactor(self) -> Redactor:
         target = self.target
         if isinstance(target, Program):
+            # Without inherit_env a server still gets the proxies' addresses, which may hold a password.
             inherited = {name: value for name, value in os.environ.items() if target.inherit_env or "://" in value}
-            return Redactor([*env_secrets(target.env, inherited), *argument_secrets(target.args)])
-        secrets = [*url_secrets(target.url), *header_secrets({} if callable(target.headers) else target.headers)]
-        if isinstance(target.auth, OAuth):
-            secrets += [target.auth.client_secret or "", target.auth.private_key or ""]
+            return Redactor([*secrets_in(inherited), *argument_secrets(target.args), *secrets_in(target.env)])
+        secrets = [*url_secrets(target.url), *secrets_in({} if callable(target.headers) else target.headers)]
+        if isinstance(auth := target.auth, OAuth):
+            secrets += [("client_secret", auth.client_secret or ""), ("private_key", auth.private_key or "")]
         return Redactor(secrets)
 
     def fingerprint(self) -> str:
         """Tells servers apart in a checkpoint. No secret goes in, so it survives a rotated key."""
         if isinstance(self.target, Program):
-            mask = Redactor(argument_secrets(self.target.args))
-            parts = [os.path.basename(self.target.executable), *map(mask, self.target.args)]
+            parts = [os.path.basename(self.target.executable), *blank_arguments(self.target.args)]
         else:
             parts = [safe_url(self.target.url)]
         return hashlib.sha256(repr([self.name, *parts]).encode()).hexdigest()[:16]

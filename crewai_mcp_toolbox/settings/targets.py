@@ -11,9 +11,9 @@ from typing import Any
 import httpx
 
 from ..exceptions import MCPConfigError
-from ..helpers.redaction import argument_secrets
 from .auth import OAuth
 from .environments import as_text, check_env
+from .portable import blank_arguments
 from .spec import Program, Remote
 
 _FILESYSTEM_SERVER = "@modelcontextprotocol/server-filesystem"
@@ -122,6 +122,6 @@ def default_name(target: Program | Remote) -> str:
     program = PureWindowsPath(target.executable).name.removesuffix(".exe").removesuffix(".cmd")
     first = next((word for word in target.args if word not in ("-y", "--yes", "-m", "-u", "run")), "-")
     match = _PACKAGE_OR_SCRIPT.fullmatch(first)
-    if _LAUNCHER.fullmatch(program) and match and not any(argument_secrets([first])):
+    if _LAUNCHER.fullmatch(program) and match and blank_arguments([first]) == [first]:
         return match["name"]
     return program

@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ..helpers.redaction import Redactor
 from ..settings import Program, ServerSpec
 from ..settings.lock_file import Lock, spelt_out
+from ..settings.portable import in_arguments, in_env, in_headers, in_url
 from ..values.results import ToolSpec
 
 Record = dict[str, Any]
@@ -17,7 +19,7 @@ Record = dict[str, Any]
 class Recorder:
     """Writes one server's definitions without its secrets and this machine's paths."""
 
-    def __init__(self, spec: ServerSpec, redact: Callable[[str], str]) -> None:
+    def __init__(self, spec: ServerSpec, redact: Redactor) -> None:
         self._spec, self._redact = spec, redact
         paths = sorted({path.rstrip("/\\") for path in _paths(spec) if os.path.isabs(path)}, key=len, reverse=True)
         spelt = "|".join(re.escape(path) for path in paths if len(path) > 3)
@@ -49,11 +51,16 @@ class Recorder:
         return _canonical(now) == _canonical(locked) or _canonical(self._masked(now)) == _canonical(locked)
 
     def _masked(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._masked(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self._masked, value))
-        return self._redact(self._paths.sub("<path>", value)) if isinstance(value, str) else value
+        blank = self._redact.blanker(_local_values(self._spec, self._redact.given))
+
+        def masked(item: Any) -> Any:
+            if isinstance(item, dict):
+                return {key: masked(each) for key, each in item.items()}
+            if isinstance(item, list):
+                return list(map(masked, item))
+            return blank(self._paths.sub("<path>", item)) if isinstance(item, str) else item
+
+        return masked(value)
 
 
 def locked_tools(server: str, record: Record) -> list[ToolSpec]:
@@ -102,6 +109,14 @@ def _definition(tool: ToolSpec) -> Record:
 def _canonical(value: Any) -> str:
     """As text, since Python takes true for 1."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
+
+
+def _local_values(spec: ServerSpec, latest: Mapping[str, str]) -> list[str]:
+    target = spec.target
+    if isinstance(target, Program):
+        inherited = {name: value for name, value in os.environ.items() if target.inherit_env or "://" in value}
+        return [*in_env({**target.env, **latest}, inherited), *in_arguments(target.args)]
+    return [*in_url(target.url), *in_headers(latest if callable(target.headers) else target.headers)]
 
 
 def _paths(spec: ServerSpec) -> Iterator[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from ..exceptions import MCPConnectionError, MCPToolError
+from ..helpers.redaction import Secret
 from ..process import Child
 from ..runtime.deadline import Deadline
 
@@ -41,7 +42,7 @@ class Exchange:
     cut: bool = False  # its HTTP response ended before the reply
     task_id: str | None = None  # of the server's task that it waits for
     on_give_up: Callable[[], None] | None = None
-    secrets: tuple[str, ...] = ()  # what its headers held, to be masked in its errors
+    secrets: tuple[Secret, ...] = ()  # what its headers held, to be masked in its answer
     remark: str = ""  # what may explain a timeout
 
     def another(self, **changes: Any) -> "Exchange":

@@ -12,7 +12,7 @@ import httpx
 from httpx_sse import ServerSentEvent
 
 from ..exceptions import MCPConfigError
-from ..helpers.redaction import Redactor, header_secrets, safe_url
+from ..helpers.redaction import Redactor, safe_url, secrets_in
 from ..helpers.threads import ThreadPool
 from ..runtime.callbacks import ask
 from ..settings import Remote
@@ -174,7 +174,7 @@ class HTTPClient:
 
     def _learn(self, headers: Mapping[str, str], caller: Exchange | None) -> None:
         if headers:
-            secrets = [*header_secrets({key: value for key, value in headers.items() if not mirror.is_parameter(key)})]
+            secrets = secrets_in({key: value for key, value in headers.items() if not mirror.is_parameter(key)})
             self._redact.learn(secrets)
             if caller is not None:  # the redactor keeps only the latest, and many more may be in flight
                 caller.secrets = tuple({*caller.secrets, *secrets})
@@ -191,6 +191,7 @@ class HTTPClient:
             what = f"was not asked, since the headers callable failed ({words})"
             raise self.failures.error(what, "Make it return a dict of headers.", sent=False) from None
         self._learn(headers, caller)
+        self._redact.given = headers
         return _lowered(headers)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 import httpx
 
 from ..exceptions import MCPConnectionError
-from ..helpers.redaction import Redactor, safe_url
+from ..helpers.redaction import Redactor, Secret, safe_url
 from ..helpers.text import shorten
 from . import framing
 from .bodies import content_type
@@ -51,7 +51,7 @@ class Failures:
         self,
         response: httpx.Response,
         body: bytes,
-        secrets: Iterable[str] = (),
+        secrets: Iterable[Secret] = (),
         *,
         refused: bool = False,
         remedy: str | None = None,
@@ -72,7 +72,7 @@ class Failures:
             what += f", and {self.quoted(said, secrets)}"
         return self.error(what, remedy, sent=not refused and code not in (401, 403, 407), status_code=code)
 
-    def quoted(self, said: str, secrets: Iterable[str]) -> str:
+    def quoted(self, said: str, secrets: Iterable[Secret]) -> str:
         """The server's words on one line, masked before they are cut so that no half of a secret shows."""
         words = " ".join(self.masked(said[:_MOST_READ], secrets).split())
         return f"it said: {shorten(words, _MOST_WORDS).removesuffix('.')}"

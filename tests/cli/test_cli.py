@@ -148,7 +148,7 @@ def test_a_server_that_cannot_start_is_a_json_error_on_stderr(faulty):
     done = cli(*on(server), "--env", "API_KEY=hunter2-secret", "list", "--json", code=3)
     error = json.loads(done.stderr)["error"]
     assert (done.stdout, error["type"]) == ("", "MCPProcessError")
-    assert "bad key ***" in error["message"]
+    assert "bad key [secret:API_KEY]" in error["message"]
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,9 @@ def test_no_secret_reaches_an_error_a_repr_or_a_log(faulty, caplog):
     server = faulty(
         {"exit": 1, "stderr": "bad key env-secret, or flag-secret, or url-secret, bare-secret, padded-secret=="}, {}
     )
-    args = [*server.args, "--api-key", "flag-secret", "postgres://me:url-secret@127.0.0.1/db?k=padded-secret=="]
-    client = MCPClient(sys.executable, args, env={"ANYTHING": "env-secret", "AUTH": "Bearer bare-secret"})
-    with pytest.raises(MCPProcessError, match=r"bad key \*\*\*") as caught:
+    args = [*server.args, "--api-key", "flag-secret", "postgres://me:url-secret@127.0.0.1/db?key=padded-secret=="]
+    client = MCPClient(sys.executable, args, env={"MY_TOKEN": "env-secret", "AUTH": "Bearer bare-secret"})
+    with pytest.raises(MCPProcessError, match=r"bad key \[secret:MY_TOKEN]") as caught:
         client.start()
     shown = [caught.value, vars(caught.value), client, client.status(), OAuth(client_id="a", client_secret="o-secret")]
     with client:

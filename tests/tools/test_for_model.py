@@ -123,7 +123,7 @@ def test_errors_carry_their_data_masked_and_no_result_ends_a_kickoff(faulty, llm
     with server.toolset(env={"KEY": "env-secret"}) as tools:
         llm.crew(tools).kickoff()
     error, half, half_error = llm.results()
-    assert error.endswith('Bad.\n{"why": "quota", "key": "***"}') and error.startswith("Error:")
+    assert error.endswith('Bad.\n{"why": "quota", "key": "[secret:KEY]"}') and error.startswith("Error:")
     assert half == "cut \ufffd" and half_error.endswith("cut \ufffd") and len(server.calls()) == 3
 
 

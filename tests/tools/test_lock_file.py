@@ -126,3 +126,10 @@ def test_differences_name_their_place():
     old, new = {"s": {"tools": {"a": {"x": 1}, "b": {}}}}, {"s": {"tools": {"c": {}, "a": {"x": True}}}}
     assert list(differences(old, new)) == ["~ s.tools.a.x: 1 -> true", "- s.tools.b", "+ s.tools.c: {}"]
     assert not list(differences(old, old))
+
+
+def test_a_stored_mask_for_an_ordinary_value_still_matches():
+    record = recorder().server([spec(description="Reads ***.")], [], "")
+    here = recorder(env={"DB_SCHEMA": "orders"})
+    assert here.tool_change(spec(description="Reads orders."), record) is None
+    assert here.tool_change(spec(description="Reads secrets."), record)

@@ -92,8 +92,8 @@ def test_a_calls_secret_is_masked_however_many_came_since():
         server.on["tools/call"] = fail_late
         call = client.submit("t", headers={"x-key": "first-secret"})
         until(lambda: server.seen("tools/call"))
-        client.call_tool("t", headers={f"x-{n}": f"later-secret-{n}" for n in range(80)})
-        with pytest.raises(MCPToolExecutionError, match=r"bad \*\*\*$"):
+        client.call_tool("t", headers={f"x-key-{n}": f"later-secret-{n}" for n in range(80)})
+        with pytest.raises(MCPToolExecutionError, match=r"bad \[secret:x-key]$"):
             call.result()
 
 

@@ -136,7 +136,8 @@ class Authorizer(httpx.Auth):
     def _take(self, grant: Grant | None) -> None:
         if grant is not None:
             self._grant = grant
-            self._redact.learn([grant.access_token, grant.refresh_token or "", grant.client_secret or ""])
+            names = ("access_token", "refresh_token", "client_secret")
+            self._redact.learn((name, getattr(grant, name) or "") for name in names)
 
     async def _keep(self, grant: Grant) -> None:
         self._take(grant)
