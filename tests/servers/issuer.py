@@ -30,6 +30,7 @@ class Issuer(ThreadingHTTPServer):
         }
         self.callback, self.moved, self.requests = {"code": "code"}, {}, []
         self.generation, self.expired, self.only_forms = 0, False, False
+        self.needs_scope, self.scope = None, ""  # what a call needs, and what the last token was asked for
         self.answering = threading.Event()  # cleared to hold up the token endpoint
         self.answering.set()
 
@@ -75,6 +76,7 @@ class Handler(BaseHTTPRequestHandler):
         elif url.path == "/register":
             self.answer(201, {**fields, "client_id": "registered"})
         elif url.path == "/authorize":
+            issuer.scope = fields.get("scope", "")
             back = urlencode({**issuer.callback, "state": fields["state"]})
             self.answer(302, location=f"{fields['redirect_uri']}?{back}")
         elif url.path == "/token":
@@ -97,8 +99,11 @@ class Handler(BaseHTTPRequestHandler):
         self.answer(200, {**tokens, "token_type": "bearer"}, kind)
 
     def serve_mcp(self, message):
+        needed = self.server.needs_scope
         if self.server.expired or self.headers["authorization"] != f"Bearer access-{self.server.generation}":
             self.answer(401)
+        elif message.get("method") == "tools/call" and needed and needed not in self.server.scope.split():
+            self.answer(403, **{"www-authenticate": f'Bearer error="insufficient_scope", scope="{needed}"'})
         elif "id" in message:
             self.answer(200, {"jsonrpc": "2.0", "id": message["id"], "result": RESULT})
         else:

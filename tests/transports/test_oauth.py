@@ -36,7 +36,7 @@ def counts(folder):
 
 
 def token_file(folder):
-    (path,) = (folder / "crewai-mcp-toolbox" / "tokens").iterdir()
+    (path,) = (folder / "crewai-mcp-toolbox" / "tokens").glob("*.json")
     return path
 
 

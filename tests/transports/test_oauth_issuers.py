@@ -1,11 +1,15 @@
 """OAuth against authorization servers as they really are, and token files that several clients share."""
 
 import contextlib
+import json
 import subprocess
 import sys
+from functools import partial
 
 import httpx
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPConnectionError, OAuth
 from crewai_mcp_toolbox.helpers import log
@@ -106,6 +110,99 @@ def test_a_secret_follows_no_redirect_to_another_origin(issuer, connect):
     assert other.requests == []
 
 
+def move(issuer, other):
+    """The MCP server refuses its tokens, and names another issuer."""
+    issuer.resource["authorization_servers"], issuer.expired = [other.url], True
+    issuer.generation += 1  # so that a refresh fails too
+
+
+def a_key():
+    key = ec.generate_private_key(ec.SECP256R1())
+    pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    return {"grant": "client_credentials", "client_id": "me", "private_key": pem, "signing_algorithm": "ES256"}
+
+
+@pytest.mark.parametrize(
+    "client",
+    [MACHINE, {"client_id": "me", "client_secret": "secret-of-mine"}, a_key()],
+    ids=["machine", "person", "key"],
+)
+def test_a_secret_stays_with_its_first_issuer_within_a_run_and_in_later_ones(issuer, connect, tmp_path, client):
+    with Issuer() as other, connect(**client) as running:
+        move(issuer, other)
+        refused = rf"names the issuer {other.url}.*belongs to {issuer.url}.*OAuth\(issuer="
+        with pytest.raises(MCPConnectionError, match=refused):
+            running.call_tool("echo")
+        for path in tmp_path.glob("*.json"):  # as `logout` does
+            path.unlink()
+        for changes in ({}, {"scope": "other"}):
+            with pytest.raises(MCPConnectionError, match=refused):
+                connect(**client, **changes).start()
+    assert other.asked("/token") == other.asked("/authorize") == []
+
+
+def test_a_secret_that_two_servers_share_goes_to_one_issuer_until_another_is_named(issuer, connect, tmp_path):
+    use(connect(**MACHINE))
+    with Issuer() as other:
+        with pytest.raises(MCPConnectionError, match="was not sent"):
+            MCPClient(f"{other.url}/mcp", auth=OAuth(**MACHINE, token_dir=tmp_path)).start()
+        assert other.asked("/token") == []
+        use(MCPClient(f"{other.url}/mcp", auth=OAuth(**MACHINE, token_dir=tmp_path, issuer=other.url)))
+        use(MCPClient(f"{other.url}/mcp", auth=OAuth(**MACHINE, token_dir=tmp_path, scope="other")))
+    assert "secret-" not in "".join(path.name + path.read_text() for path in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("secret", ["secret-of-mine", "secret-rotated"])
+def test_a_token_file_alone_tells_the_first_issuer(issuer, connect, tmp_path, secret):
+    use(connect(**MACHINE))
+    (record,) = tmp_path.glob("*.issuer")
+    record.unlink()  # 0.2.0 wrote none
+    with Issuer() as other, pytest.raises(MCPConnectionError, match="was not sent"):
+        move(issuer, other)
+        connect(**{**MACHINE, "client_secret": secret}).start()
+    assert other.asked("/token") == []
+
+
+def test_a_secret_whose_issuer_cannot_be_recorded_needs_it_named(issuer, tmp_path):
+    (tmp_path / "file").touch()
+    how = {**MACHINE, "token_dir": tmp_path / "file" / "tokens"}
+    with pytest.raises(MCPConnectionError, match=r"cannot record.*OAuth\(issuer="):
+        MCPClient(f"{issuer.url}/mcp", auth=OAuth(**how)).start()
+    assert issuer.asked("/token") == []
+    use(MCPClient(f"{issuer.url}/mcp", auth=OAuth(**how, issuer=issuer.url)))
+
+
+def test_a_file_cannot_send_the_programs_secret_to_another_issuer(issuer, tmp_path):
+    file = tmp_path / "mcp.json"
+    file.write_text(json.dumps({"a": {"url": f"{issuer.url}/mcp", "oauth": {"issuer": issuer.url}}}))
+    visit = partial(httpx.get, follow_redirects=True)
+    auth = OAuth(**MACHINE, issuer="https://ours.example", token_dir=tmp_path, on_url=visit)
+    use(MCPClient.from_file(file, auth=auth))
+    ((form, headers),) = [(form, headers) for path, form, headers in issuer.requests if path == "/token"]
+    assert "client_secret" not in form and "authorization" not in headers
+
+
+def test_a_refresh_token_goes_only_to_the_issuer_that_gave_it(issuer, connect):
+    use(connect())
+    with Issuer() as other, pytest.raises(MCPConnectionError, match="401"):
+        move(issuer, other)
+        connect().start()
+    assert refresh_tokens(issuer) == ["refresh-1"] and other.asked("/token") and not refresh_tokens(other)
+
+
+def test_a_given_scope_is_not_widened_and_a_suggested_one_is(issuer, connect):
+    issuer.needs_scope, issuer.resource["scopes_supported"] = "write", ["read"]
+    with connect(scope="read") as client:
+        with pytest.raises(MCPConnectionError, match=r"more than the scope 'read'.*add 'write'") as caught:
+            client.call_tool("echo")
+        assert (caught.value.status_code, caught.value.sent) == (403, False)
+        issuer.needs_scope = None
+        assert client.call_tool("echo").text == "ok"
+    issuer.needs_scope = "write"
+    use(connect())
+    assert [query["scope"] for query in issuer.asked("/authorize")] == ["read", "read", "read write"]
+
+
 def test_the_named_issuer_is_picked_from_several(issuer, connect):
     with Issuer() as other:
         issuer.resource["authorization_servers"].insert(0, other.url)
@@ -154,7 +251,7 @@ def test_clients_that_share_a_file_spend_each_refresh_token_once(issuer, connect
             calls = [client.submit("echo") for client in (first, second, third)]
             assert [call.result().text for call in calls] == ["ok"] * 3
     assert (refresh_tokens(issuer), len(issuer.asked("/authorize"))) == (["refresh-1", "refresh-2", "refresh-3"], 1)
-    assert [path.suffix for path in tmp_path.iterdir()] == [".json"]
+    assert {path.suffix for path in tmp_path.iterdir()} <= {".json", ".lock"}
 
 
 def test_a_saved_token_that_is_refused_too_is_refreshed(issuer, connect):

@@ -33,8 +33,9 @@ def read_oauth(server: str, entry: Mapping[str, Any], variables: Variables, shar
         arguments["scope"] = " ".join(map(str, arguments["scope"]))
     if port := arguments.pop("callback_port", None):  # Claude Code's, whose clients are registered for this address
         arguments.setdefault("redirect_uri", f"http://localhost:{port}/callback")
-    if shared and arguments.get("client_id", shared.client_id) != shared.client_id:
-        arguments = _NO_CLIENT | arguments  # another client's secret must not go with this one
+    owners = ("client_id", "issuer") if shared and shared.issuer else ("client_id",)
+    if shared and any(arguments[key] != getattr(shared, key) for key in owners if key in arguments):
+        arguments = _NO_CLIENT | arguments  # the secret given in code belongs to another client or issuer
     return replace(shared or OAuth(), **arguments)
 
 

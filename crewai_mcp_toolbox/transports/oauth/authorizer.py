@@ -18,19 +18,17 @@ from ...exceptions import MCPConnectionError
 from ...helpers.redaction import Redactor
 from ...helpers.threads import in_thread
 from ...settings.auth import OAuth
-from .discovery import discover
-from .endpoints import Client, Endpoints
-from .errors import Refused, SignInError, Unavailable
+from .issuer import Client, Endpoints, SignInError, Unavailable, discover
 from .sign_in import SignIn
 from .store import Grant, TokenStore, expiry
 
 sign_in_pause: ContextVar[Callable[[], contextlib.AbstractContextManager[object]] | None] = ContextVar(
     "sign_in_pause", default=None
 )
-"""Set for a request that may ask a person to sign in; it stops that request's clock meanwhile."""
+"""Set for a request that may ask a person to sign in. It pauses that request's deadline meanwhile."""
 
-_MOST_RENEWALS = 2  # that one request asks of the issuer
-_MOST_ATTEMPTS = 5  # with the tokens that others have renewed, too
+_MOST_RENEWALS = 2  # new tokens that one request may ask the issuer for
+_MOST_ATTEMPTS = 5  # times that it may be sent, counting the tokens that other requests renewed
 _STEP_SECONDS = 30.0
 _STEP_BYTES = 1 << 20
 
@@ -64,7 +62,7 @@ class Authorizer(httpx.Auth):
             # Both refusals come before the request runs, so sending it again is no replay.
             if renewals == _MOST_RENEWALS or (refusal.status_code != 401 and not _wants_scope(refusal)):
                 return
-            await refusal.aread()  # while the request's clock still runs
+            await refusal.aread()  # now, since the request's deadline will be paused during a sign-in
 
     async def _renew(self, stale: Grant | None, refusal: httpx.Response | None, *, refresh: bool) -> bool:
         """Replace the token. True if the issuer gave a new one, and False if someone else had already got one."""
@@ -82,7 +80,7 @@ class Authorizer(httpx.Auth):
             return True
 
     async def _refresh(self, stale: Grant | None, *, ask: bool) -> bool:
-        """It outlives a cancelled request, since the issuer may already have spent the refresh token."""
+        """A refresh goes on if its request is cancelled, since the issuer may already have spent the refresh token."""
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = asyncio.ensure_future(self._refresh_under_lock(stale, ask))
         outcome = await asyncio.shield(self._refreshing)
@@ -110,11 +108,12 @@ class Authorizer(httpx.Auth):
         client = Client(grant.client_id, grant.client_secret or self._settings.client_secret, grant.auth_method)
         form = {"grant_type": "refresh_token", "refresh_token": grant.refresh_token, "resource": grant.resource}
         try:
+            await in_thread(self._store.bind_secret, grant.issuer)
             tokens = await self._endpoints.tokens(grant.token_endpoint, client, form)
             fresh = {"access_token": tokens.access_token, "expires_at": expiry(tokens.expires_in)}
             fresh["refresh_token"] = tokens.refresh_token or grant.refresh_token
             renewed = Grant.model_validate({**grant.model_dump(), **fresh})
-        except (Refused, ValueError):
+        except (SignInError, ValueError):
             grant.refresh_token = None
             return False
         await self._keep(renewed)
@@ -124,14 +123,27 @@ class Authorizer(httpx.Auth):
         pause = sign_in_pause.get() if self._settings.grant == "authorization_code" else contextlib.nullcontext
         if pause is None:
             raise self._failure(SignInError("nobody is at hand to sign in"), refusal)
-        held = ((self._grant and self._grant.scope) or "") if _wants_scope(refusal) else None
         try:
             with pause():
                 found = await discover(self._endpoints, self._url, refusal, self._settings.issuer)
-                await self._keep(await SignIn(self._settings, self._name, self._url, self._endpoints, found).run(held))
+                await in_thread(self._store.bind_secret, found.issuer)
+                sign_in = SignIn(self._settings, self._name, self._url, self._endpoints, found)
+                await self._keep(await sign_in.run(self._scope(refusal, found.scope)))
         except Exception as error:
             self._failed = self._failure(error, refusal)
             raise copy.copy(self._failed) from None
+
+    def _scope(self, refusal: httpx.Response, suggested: str | None) -> str | None:
+        """The scope to ask for. One that the user gave is never widened."""
+        given, wanted = self._settings.scope, (suggested or "").split()
+        if not _wants_scope(refusal):
+            return given or suggested
+        if not given:
+            held = (self._grant and self._grant.scope) or ""  # a step up must not lose it
+            return " ".join(dict.fromkeys([*held.split(), *wanted])) or None
+        if more := " ".join(each for each in wanted if each not in given.split()):
+            raise SignInError(f"it wants more than the scope {given!r}. To allow that, add {more!r} to scope")
+        return given
 
     def _take(self, grant: Grant | None) -> None:
         if grant is not None:

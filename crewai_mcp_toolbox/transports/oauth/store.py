@@ -1,4 +1,4 @@
-"""Tokens on disk: one versioned, owner-only file per server and issuer."""
+"""Tokens on disk, and the issuer that each client secret belongs to. The files are versioned and owner-only."""
 
 import contextlib
 import hashlib
@@ -11,15 +11,13 @@ from typing import Literal
 
 import filelock
 import platformdirs
-import tenacity
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...helpers.log import log
 from ...settings.auth import OAuth
-from .errors import Unavailable
+from .issuer import SignInError, Unavailable, same_issuer
 
 _EARLY = 0.1  # the share of a token's life that we give up, so that none expires on its way
-_LOCK_POLL = 0.05
 
 
 class Grant(BaseModel):
@@ -44,6 +42,13 @@ class Grant(BaseModel):
         return self.expires_at is not None and self.expires_at < time.time()
 
 
+class _Record(BaseModel):
+    """A file that holds one fact, which its name tells."""
+
+    version: Literal[1] = 1
+    value: str
+
+
 class TokenStore:
     """The files of one server, which several processes may share."""
 
@@ -51,7 +56,7 @@ class TokenStore:
         default = platformdirs.user_data_path("crewai-mcp-toolbox", appauthor=False) / "tokens"
         self._folder = Path(settings.token_dir).expanduser() if settings.token_dir else default
         self._server = _digest(url, settings.grant, settings.client_id or "", settings.scope or "")
-        self._issuer = settings.issuer
+        self._settings = settings
         self._seen: Grant | None = None  # the file as we last read or wrote it
 
     def load(self) -> Grant | None:
@@ -63,7 +68,7 @@ class TokenStore:
                 except ValueError:
                     log.warning("A token file is corrupt or of a later version; signing in again", file=str(path))
                     continue
-                if self._issuer is None or same_issuer(self._issuer, grant.issuer):
+                if self._settings.issuer is None or same_issuer(self._settings.issuer, grant.issuer):
                     self._seen = grant.model_copy()
                     return grant
         return None
@@ -74,20 +79,37 @@ class TokenStore:
         return grant if grant != before else None
 
     def save(self, grant: Grant) -> None:
-        temporary = None
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            descriptor, temporary = tempfile.mkstemp(dir=self._folder, suffix=".tmp")  # owner-only from the start
-            with open(descriptor, "wb") as file:
-                file.write(grant.model_dump_json(indent=2).encode())
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(temporary, self._folder / f"{self._server}-{_digest(grant.issuer)}.json")
+            self._write(f"{self._server}-{_digest(grant.issuer)}.json", grant, replace=True)
             self._seen = grant.model_copy()
         except OSError as error:
             log.warning("Tokens could not be saved; set token_dir", folder=str(self._folder), error=error.strerror)
-            if temporary is not None:
-                _delete(Path(temporary))
+
+    def bind_secret(self, issuer: str) -> None:
+        """Tie the user's client secret or key to the first issuer that gets it. Raises SignInError for any other.
+
+        The MCP server says who its issuer is, so without this it could have the secret sent anywhere.
+        """
+        settings = self._settings
+        if not (secret := settings.client_secret or settings.private_key):
+            return
+        name, first = f"{_digest(settings.client_id or '', secret)}.issuer", self._seen and self._seen.issuer
+        if settings.issuer is not None:  # discovery has held the server to it
+            with contextlib.suppress(OSError):
+                self._write(name, _Record(value=issuer), replace=True)
+            return
+        with contextlib.suppress(OSError, ValueError):
+            first = self._record(name, first or issuer)
+        if first is None:
+            raise SignInError(
+                f"{self._folder / name} cannot record which issuer gets the client's secret. "
+                "Name the issuer with OAuth(issuer=...), or set token_dir to a folder that can be written"
+            )
+        if not same_issuer(first, issuer):
+            raise SignInError(
+                f"it names the issuer {issuer}, but the client's secret belongs to {first} and was not sent. "
+                "If you trust the new one, name it with OAuth(issuer=...)"
+            )
 
     def forget(self) -> bool:
         """Delete the server's files, and say whether there were any. Raises OSError."""
@@ -98,62 +120,41 @@ class TokenStore:
 
     @contextlib.asynccontextmanager
     async def locked(self, seconds: float) -> AsyncIterator[None]:
-        """Keep other processes from refreshing. The lock is polled, so the loop never blocks on it.
-
-        Raises:
-            Unavailable: Another process kept it for ``seconds``.
-        """
-        polling = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(filelock.Timeout),
-            wait=tenacity.wait_fixed(_LOCK_POLL),
-            stop=tenacity.stop_after_delay(seconds),
-        )
-        with contextlib.ExitStack() as held:
+        """Keep other processes from refreshing. Raises Unavailable if one of them holds the lock for ``seconds``."""
+        path = self._folder / f"{self._server}.lock"
+        async with contextlib.AsyncExitStack() as held:
             try:
-                async for attempt in polling:
-                    with attempt:
-                        held.enter_context(_lock(self._folder / f"{self._server}.lock"))
-            except tenacity.RetryError:
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                await held.enter_async_context(filelock.AsyncFileLock(path, seconds, 0o600, run_in_executor=False))
+            except filelock.Timeout:
                 raise Unavailable(f"another process has been refreshing it for {seconds:g} s") from None
-            except (OSError, NotImplementedError) as error:  # no folder yet, a read-only one, or one without locks
+            except (OSError, NotImplementedError) as error:  # the folder is read-only, or has no locks
                 log.debug("The token file is used without a lock", error=type(error).__name__)
             yield
 
+    def _record(self, name: str, value: str) -> str:
+        """Store the value unless someone has stored one before, and return the one that holds."""
+        if not (self._folder / name).exists():
+            with contextlib.suppress(FileExistsError):
+                self._write(name, _Record(value=value), replace=False)
+        return _Record.model_validate_json((self._folder / name).read_bytes()).value
 
-def _lock(path: Path) -> contextlib.ExitStack:
-    """Take the lock, or raise ``filelock.Timeout`` at once. Its file is there only while it is held."""
-    lock = filelock.FileLock(path, timeout=0, mode=0o600)
-    with contextlib.ExitStack() as stack:
-        if os.name == "nt":  # filelock deletes the file there, which a descriptor of ours would prevent
-            stack.enter_context(lock)
-            return stack.pop_all()
-        opened = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        stack.callback(os.close, opened)
-        stack.enter_context(lock)
-        if not _is_at(opened, path):  # its last holder has just deleted it, and a lock on a deleted file stops nobody
-            raise filelock.Timeout(str(path))
-        stack.callback(_delete, path)
-        return stack.pop_all()
-
-
-def _is_at(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
-
-
-def _delete(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        path.unlink()
+    def _write(self, name: str, content: BaseModel, *, replace: bool) -> None:
+        """The file appears whole or not at all."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, temporary = tempfile.mkstemp(dir=self._folder, suffix=".tmp")  # owner-only from the start
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content.model_dump_json(indent=2).encode())
+                file.flush()
+                os.fsync(descriptor)
+            (os.replace if replace else os.link)(temporary, self._folder / name)
+        finally:
+            Path(temporary).unlink(missing_ok=True)
 
 
 def expiry(lifetime: float | None) -> float | None:
     return None if lifetime is None else time.time() + lifetime - min(30, lifetime * _EARLY)
-
-
-def same_issuer(one: str, other: str) -> bool:
-    return one.rstrip("/") == other.rstrip("/")
 
 
 def _digest(*parts: str) -> str:
