@@ -1,4 +1,4 @@
-"""The module names that pickles of 0.1.0 hold. Nothing else uses them.
+"""The module names that pickles of earlier releases hold. Nothing else uses them.
 
 Each leads to where its classes live now. Those have only gained fields with defaults, so the stored state still fits.
 """
@@ -15,6 +15,7 @@ _MOVED = {
     "results": "values.results",
     "servers": "settings",
     "servers.spec": "settings.spec",
+    "settings.environments": "settings.targets",
     "status": "values.status",
 }
 

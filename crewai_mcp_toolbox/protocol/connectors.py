@@ -21,7 +21,7 @@ from ..runtime.callbacks import ask
 from ..runtime.deadline import Deadline
 from ..settings import Program, Remote, ServerSpec
 from ..settings.auth import OAuth
-from ..settings.environments import check_env
+from ..settings.targets import with_env
 from ..transports.base import Receiver, Transport
 from ..transports.http import HTTPClient, tls_context
 from ..transports.oauth import Authorizer
@@ -84,16 +84,15 @@ class _ProgramConnector(Connector):
             return
         name = self.spec.name
         try:
-            env = check_env(await asyncio.wait_for(ask(self._env_source), deadline.remaining()))
+            self._program = with_env(self._program, await asyncio.wait_for(ask(self._env_source), deadline.remaining()))
         except Exception as error:
             why = str(error).removesuffix(".") if isinstance(error, MCPConfigError) else type(error).__name__
             if deadline.remaining() <= 0:
                 why = "no answer within worker_startup_timeout"
             words = f"Server {name!r} could not start: its env function failed ({why}). Make it return a dict."
             raise MCPProcessError(words, server=name) from None
-        self.redact.learn(secrets_in(env))
-        self.redact.given = dict(env)
-        self._program = replace(self._program, env=env)
+        self.redact.learn(secrets_in(self._program.env))
+        self.redact.given = dict(self._program.env)
 
     def transport(self, kind: str, receiver: Receiver) -> Transport:
         return StdioTransport(receiver, self._program, self.spec.config)

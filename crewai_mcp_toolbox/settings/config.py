@@ -1,6 +1,7 @@
 """Time limits and other settings."""
 
 import math
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -18,17 +19,15 @@ _LEAST_COUNT = {
     **dict.fromkeys(("max_message_bytes", "max_result_chars", "page_chars", "max_concurrency", "max_memory_bytes"), 1),
 }
 REVISIONS = ("2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
-"""Those that we speak, newest first."""
+"""The protocol revisions that we speak, newest first."""
 
 
 class _Checked:
     """Sees the keywords before ``__init__`` fills in defaults, and so knows which were given."""
 
-    def __new__(cls, **settings: Any) -> Self:
-        for key, value in settings.items():
-            _check(key, value)
+    def __new__(cls, /, **settings: Any) -> Self:
         config = super().__new__(cls)
-        vars(config)["_given"] = settings
+        vars(config)["_given"] = {key: _checked(key, value) for key, value in settings.items()}
         return config
 
 
@@ -63,8 +62,9 @@ class MCPConfig(_Checked):
     mask_secrets: bool = True
 
     def __post_init__(self) -> None:
-        # The limit that the user set must be the one that applies, so the other's default makes way.
         given = given_settings(self)
+        vars(self).update(given)
+        # Two limits bound a call. If only one is set, the other's default is raised so that it never cuts in first.
         if "tool_execution_timeout" not in given:
             margin = MCPConfig.tool_execution_timeout - MCPConfig.per_call_timeout
             vars(self)["tool_execution_timeout"] = max(self.tool_execution_timeout, self.per_call_timeout + margin)
@@ -83,18 +83,20 @@ def given_settings(config: object) -> dict[str, Any]:
     return {str(key): value for key, value in config.items()}
 
 
-def check_seconds(key: str, value: object) -> None:
+def check_seconds(key: str, value: object) -> float:
+    """The seconds to wait. A huge number means for ever, and is cut to one that no lock or timer overflows on."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         off = ", or None to turn it off" if key in _MAY_BE_NONE else ""
         raise MCPConfigError(f"{key} must be a positive, finite number of seconds{off}; got {value!r}.")
+    return min(value, threading.TIMEOUT_MAX / 4)
 
 
-def _check(key: str, value: object) -> None:
+def _checked(key: str, value: object) -> object:
     keys = [field.name for field in fields(MCPConfig)]
     if key not in keys:
         raise MCPConfigError(f"Unknown config key {key!r}. {suggest(key, keys)}")
     if value is None and key in _MAY_BE_NONE:
-        return
+        return None
     if key in _FLAGS:
         if not isinstance(value, bool):
             raise MCPConfigError(f"{key} must be True or False; got {value!r}.")
@@ -107,4 +109,5 @@ def _check(key: str, value: object) -> None:
         if type(value) is not int or value < _LEAST_COUNT[key]:
             raise MCPConfigError(f"{key} must be a whole number, at least {_LEAST_COUNT[key]}; got {value!r}.")
     else:
-        check_seconds(key, value)
+        return check_seconds(key, value)
+    return value

@@ -9,14 +9,14 @@ from typing import Any
 
 from ..exceptions import MCPConfigError
 from ..helpers.text import suggest
-from .documents import read_document
-from .hosts import Inputs, host_of
+from .documents import read_document, section
 from .hosts.base import is_entry, is_remote
+from .hosts.dialects import host_of
 from .hosts.entry import expand_pins
-from .hosts.values import section
-from .hosts.variables import Answers
+from .hosts.variables import Answers, Inputs
 from .options import read_options
 from .spec import Setup
+from .targets import as_path
 from .views import Rule, read_tailor
 
 
@@ -33,16 +33,17 @@ class ConfigFile:
     """A parsed file. An entry is read only when it is wanted, so that its unset variables trouble nobody else."""
 
     def __init__(self, path: str | os.PathLike[str], inputs: Inputs = None) -> None:
-        self.path = Path(os.path.abspath(os.path.expanduser(path)))
+        self.path = Path(as_path("The config file's path", path))
         with self._errors():
             self._host = host_of(self.path, read_document(self.path))
-            self._answers = Answers(inputs, self._host.input_definitions())
+            self._answers = Answers(inputs, self._host.inputs())
             if not (entries := self._host.entries()):
                 raise MCPConfigError("the file has no servers. Add one under mcpServers, or name another file.")
             permitted = self._host.permitted(entries)
             self._entries = {name: entries[name] for name in permitted if self._enabled(name, entries[name])}
             if not self._entries:
                 raise MCPConfigError("no server is enabled. Add one, or take away what disables or excludes one.")
+            self._host.warn_of_unknown_servers(entries)
 
     def prefixes(self) -> dict[str, str]:
         """Each enabled server's name, and what its tools' names begin with where code gives no ``prefix``."""
@@ -111,6 +112,8 @@ class ConfigFile:
             yield
         except MCPConfigError as error:
             raise MCPConfigError(f"{self.path}: {error}", server=error.server) from None
+        except RecursionError:
+            raise MCPConfigError(f"{self.path}: its values are nested too deeply. Flatten them.") from None
 
 
 @contextmanager

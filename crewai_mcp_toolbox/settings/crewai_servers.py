@@ -3,8 +3,7 @@
 import asyncio
 import copy
 import inspect
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -14,10 +13,11 @@ from ..exceptions import MCPConfigError, MCPToolDeniedError
 from ..helpers.log import alert
 from ..values.events import ToolCall
 from ..values.results import ToolSpec
+from .restrictions import Restriction, never, only
 from .spec import Setup
+from .views import as_crewai_spells
 
-_KEYS = ("command", "args", "env", "url", "headers")
-_WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_KEYS = ("command", "args", "env", "url", "headers", "auth")
 
 
 class CrewAIServer(Protocol):
@@ -44,20 +44,10 @@ def unfolded(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**own, **rest}
 
 
-@dataclass(frozen=True)
-class Names(Collection[str]):
-    """Holds a tool in the server's spelling or CrewAI's, which makes ``get_sum`` of ``get-sum`` and ``getSum``."""
+class Names:
+    """Pickles of format 2 hold a static filter's names in this class. ``stored`` turns them into restrictions."""
 
     given: frozenset[str]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.given or _as_crewai_spells(str(name)) in self.given
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.given)
-
-    def __len__(self) -> int:
-        return len(self.given)
 
 
 @dataclass(frozen=True)
@@ -72,20 +62,21 @@ class ToolFilter:
         if not callable(self.judge):
             raise MCPConfigError(f"tool_filter must be a function, not {type(self.judge).__name__}.")
 
-    def lists(self) -> tuple[Names | None, Names] | None:
-        """The allowed and the blocked names, if it is from ``create_static_tool_filter``."""
+    def lists(self) -> tuple[Restriction, ...] | None:
+        """The blocked and the allowed names, if the filter comes from ``create_static_tool_filter``."""
         static: Any = self.judge
-        if not _is_crewais(type(static), "StaticToolFilter"):  # a subclass may judge otherwise
+        if not _is_crewais(type(static), "StaticToolFilter"):  # A subclass may judge otherwise.
             return None
-        return Names(frozenset(static.allowed_tool_names)) or None, Names(frozenset(static.blocked_tool_names))
+        blocked, allowed = never("tool_filter", sorted(static.blocked_tool_names)), sorted(static.allowed_tool_names)
+        return (blocked, only("tool_filter", allowed)) if allowed else (blocked,)
 
     def passes(self, tool: ToolSpec, context: object = None) -> bool:
         """``context`` is CrewAI's ``ToolFilterContext``, if an agent asks. A filter that fails lets nothing through."""
         name = tool.name.removeprefix(self.prefix)
-        if (lists := self.lists()) is not None:
-            return (lists[0] is None or name in lists[0]) and name not in lists[1]
+        if lists := self.lists():
+            return all(each.permission(name, self.prefix) == "allow" for each in lists)
         definition = {
-            "name": _as_crewai_spells(name),
+            "name": as_crewai_spells(name),
             "original_name": name,
             "description": tool.description,
             "inputSchema": copy.deepcopy(tool.input_schema),
@@ -106,7 +97,7 @@ class ToolFilter:
 
 
 def passes_filters(setup: Setup, tool: ToolSpec) -> bool:
-    """For whoever lists tools: a filter that is a function must not run on the worker, where the catalog is built."""
+    """Call this when listing tools. The catalog is built on the worker's loop, where no filter function may run."""
     layers: Iterable[object] = setup.middleware_of(tool.server)
     return all(layer.passes(tool) for layer in layers if isinstance(layer, ToolFilter))
 
@@ -117,10 +108,6 @@ def _is_a(value: object, name: str) -> bool:
 
 def _is_crewais(cls: type, name: str) -> bool:
     return cls.__name__ == name and cls.__module__.startswith("crewai.")
-
-
-def _as_crewai_spells(name: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "_", _WORD_BOUNDARY.sub("_", name).lower()).strip("_")
 
 
 def _takes_two(judge: Callable[..., Any]) -> bool:
@@ -134,5 +121,5 @@ def _takes_two(judge: Callable[..., Any]) -> bool:
 def _awaited(answer: Any) -> Any:
     if not inspect.iscoroutine(answer):
         return answer
-    with ThreadPoolExecutor(1) as elsewhere:  # this thread may be running a loop
+    with ThreadPoolExecutor(1) as elsewhere:  # This thread may already be running a loop.
         return elsewhere.submit(asyncio.run, answer).result()

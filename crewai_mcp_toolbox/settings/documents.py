@@ -1,15 +1,16 @@
-"""Reads JSON and TOML files as people save them: any common encoding, comments, trailing commas."""
+"""Parses JSON and TOML files, and reads the values in them with their types checked."""
 
-import codecs
+import difflib
 import json
 import re
 import sys
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import json5
+import rapidjson
 
 from ..exceptions import MCPConfigError
 
@@ -18,14 +19,10 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_STRING_OR_COMMENT = re.compile(r"""//[^\n]*|/\*.*?\*/|("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')""", re.DOTALL)
-_TOML_STRING_OR_COMMENT = re.compile(r"""#[^\n]*|'[^'\n]*'|("(?:[^"\\\n]|\\.)*")""")
-_DRIVE = re.compile(r".[A-Za-z]:\\")
-_ESCAPE = re.compile(r"""\\(?:u[0-9a-fA-F]{4}|["'\\/bfnrt\n]|(?P<stray>.))""")
-_CONTROL_ESCAPE = re.compile(r"\\\\|(?P<stray>\\[bfnrt])")
+T = TypeVar("T")
 
 
-class Members(dict[str, Any]):
+class _Members(dict[str, Any]):
     """An object that remembers which names came twice, since a plain dict would silently keep the last."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
@@ -33,9 +30,13 @@ class Members(dict[str, Any]):
         self.repeated = [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]
 
 
+class _Decoder(rapidjson.Decoder):
+    start_object, end_object = list, _Members
+
+
 def repeated(value: object) -> list[str]:
     """The names that came twice in an object."""
-    return value.repeated if isinstance(value, Members) else []
+    return value.repeated if isinstance(value, _Members) else []
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -50,55 +51,109 @@ def read_document(path: Path) -> dict[str, Any]:
 def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
-    except OSError as error:
-        raise MCPConfigError(f"cannot read {str(path)!r} ({error.strerror}). Check the path.") from None
-    try:
-        text = codecs.decode(data, json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise MCPConfigError(f"line {line} of {path.name!r} is not UTF-8 or UTF-16. Save it as UTF-8.") from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", error)
+        raise MCPConfigError(f"cannot read {str(path)!r} ({why}). Check the path.") from None
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
-    for token in _TOML_STRING_OR_COMMENT.finditer(text):
-        if token[1] and _DRIVE.match(token[1]) and "\\" in token[1].replace("\\\\", ""):
-            line = text.count("\n", 0, token.start()) + 1
-            raise MCPConfigError(f"bad TOML at line {line}: a single backslash. Double it, or use single quotes.")
     try:
         return tomllib.loads(text, parse_float=Decimal)
-    except (ValueError, ArithmeticError, RecursionError) as error:
+    except (ValueError, ArithmeticError) as error:
         raise MCPConfigError(f"bad TOML: {error}. Look there for a missing quote or a single backslash.") from None
 
 
 def _parse_json(text: str) -> Any:
+    """With comments and trailing commas, which editors allow."""
     if not text.strip():
         raise MCPConfigError('the file is empty. It should hold {"mcpServers": {...}}.')
-    _check_backslashes(text)
-    hooks: dict[str, Any] = {"object_pairs_hook": Members, "parse_float": Decimal}
+    mode = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS
     try:
-        try:
-            return json.loads(text, **hooks)  # a hundred times as fast, and some hosts' files are large
-        except ValueError:
-            return json5.loads(text, **hooks)
-    except (ValueError, ArithmeticError, RecursionError) as error:
-        place = re.search(r":(\d+) Unexpected (.*) at column (\d+)", str(error), re.DOTALL)
-        where = (
-            f"at line {place[1]}, column {place[3]}: unexpected {place[2]}" if place else f"({type(error).__name__})"
-        )
-        raise MCPConfigError(f"bad JSON {where}. Look there for a missing comma, quote or bracket.") from None
+        return _Decoder(parse_mode=mode, number_mode=rapidjson.NM_DECIMAL)(text)
+    except ValueError as error:
+        if not (found := re.match(r"Parse error at offset (\d+): (.*?)\.?$", str(error))):
+            raise MCPConfigError(f"bad JSON: {error}") from None
+        lines = text.encode()[: int(found[1])].decode(errors="ignore").split("\n")
+        advice = "Look there for a missing comma, double quote or bracket"
+        if "escape" in found[2]:
+            advice = "That is a single backslash: double it, or use / in paths"
+        place = f"line {len(lines)}, column {len(lines[-1]) + 1}"
+        raise MCPConfigError(f"bad JSON at {place}: {found[2]}. {advice}.") from None
 
 
-def _check_backslashes(text: str) -> None:
-    r"""JSON5 reads C:\Users as C:Users, and any JSON reads C:\new with a line break. Neither was meant."""
-    for token in _STRING_OR_COMMENT.finditer(text):
-        if token[1] and "\\" in token[1]:
-            escapes = [*_ESCAPE.finditer(token[1])]
-            if _DRIVE.match(token[1]):
-                escapes += _CONTROL_ESCAPE.finditer(token[1])
-            if strays := [escape.start() for escape in escapes if escape["stray"]]:
-                offset = token.start() + min(strays)
-                line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
-                raise MCPConfigError(
-                    f"bad JSON at line {line}, column {column}: a single backslash. Double it, or use / in paths."
-                )
+def nearest(key: str, known: Sequence[str]) -> str | None:
+    """The known key that this one is likely a misspelling of."""
+    spellings = {name.lower().replace("_", ""): name for name in reversed(known)}
+    word = key.lower().replace("_", "")
+    near = difflib.get_close_matches(word, spellings, n=1, cutoff=0.8)
+    near += [name for name in spellings if sorted(name) == sorted(word)]  # difflib misses short ones, like "evn".
+    return spellings[near[0]] if near else None
+
+
+def refuse_misspelt(key: str, known: Sequence[str], where: str = "") -> None:
+    if near := nearest(key, known):
+        raise MCPConfigError(f"unknown key {where + key!r}. Did you mean {near!r}?")
+
+
+def switch(entry: Mapping[str, Any], key: str, default: bool) -> bool:
+    value = str(default if entry.get(key) is None else entry[key]).lower()
+    if value not in ("true", "false"):
+        raise MCPConfigError(f"{key} must be true or false.")
+    return value == "true"
+
+
+def choice(entry: Mapping[str, Any], key: str, meanings: Mapping[str, T]) -> T | None:
+    """What the key's word means. None if it is absent."""
+    if (word := entry.get(key)) is not None and str(word) not in meanings:
+        raise MCPConfigError(f"{key} must be one of {', '.join(meanings)}.")
+    return meanings.get(str(word))
+
+
+def names(entry: Mapping[str, Any], key: str) -> list[str] | None:
+    """A list of names, which may be written as one string with commas. None if it is absent."""
+    value = entry.get(key)
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    if value is not None and not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
+        raise MCPConfigError(f'{key} must be a list of names, such as ["one", "other"].')
+    return value and [name.strip() for name in value]
+
+
+def table(entry: Mapping[str, Any], key: str) -> dict[str, Any]:
+    value = entry.get(key)
+    if value is not None and not isinstance(value, dict):
+        raise MCPConfigError(f"{key} must be an object of names and values.")
+    return value or {}
+
+
+def section(document: object, *path: str) -> dict[str, Any]:
+    """The object at a path; empty where there is none, since other hosts may use the same keys otherwise."""
+    for key in path:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document if isinstance(document, dict) else {}
+
+
+def seconds(entry: Mapping[str, Any], key: str, per_second: int = 1) -> float | None:
+    """A time limit. None if it is absent or zero."""
+    value = entry.get(key)
+    if value is None:
+        return None
+    try:
+        if (limit := float(str(value)) / per_second) >= 0:
+            return limit or None
+    except ValueError:
+        pass
+    raise MCPConfigError(f"{key} must be a positive number of {'seconds' if per_second == 1 else 'milliseconds'}.")
+
+
+def plain(value: Any) -> Any:
+    """As ``json.loads`` would have given it."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return float(value) if isinstance(value, Decimal) else value

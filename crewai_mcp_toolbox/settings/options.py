@@ -14,18 +14,21 @@ from ..values.results import ToolResult
 from .auth import OAuth
 from .config import MCPConfig, given_settings
 from .crewai_servers import CrewAIServer, ToolFilter, is_crewai_server, unfolded
-from .environments import layered
 from .lock_file import read_lock
+from .restrictions import Restriction
 from .spec import Callback, Program, Remote, ServerSpec, Setup
-from .targets import default_name, flag, is_url, read_program, read_remote
+from .targets import default_name, flag, is_url, layered, read_program, read_remote
 from .views import Tailor, read_middleware, read_patterns, read_tailor
+
+_Env = Mapping[str, str | None]
+_MOST_REPLICAS = 1024
 
 
 class Options(TypedDict, total=False):
     """The keyword arguments of ``MCPClient`` and ``MCPToolSet``; docs/api.md explains each."""
 
     directory_path: str | os.PathLike[str] | None
-    env: Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]] | None
+    env: _Env | Callable[[], _Env | Awaitable[_Env]] | None
     cwd: str | os.PathLike[str] | None
     inherit_env: bool
     url: str | None
@@ -43,7 +46,7 @@ class Options(TypedDict, total=False):
     replicas: int
     tailor: Mapping[str, Tailor] | None
     middleware: Sequence[Callable[[ToolCall, Any], ToolResult | Awaitable[ToolResult]]] | None
-    approve: Callable[[ToolCall], bool | Awaitable[bool]] | None
+    approve: Callable[[ToolCall], bool | str | Awaitable[bool | str]] | None
     on_event: Callable[[Event], object] | None
     on_elicit: Callable[[Elicitation], Mapping[str, Any] | Awaitable[Mapping[str, Any] | None] | None] | None
     lock: str | os.PathLike[str] | None
@@ -63,14 +66,14 @@ def read_options(command: object, args: object, options: Mapping[str, Any]) -> S
     given = _given({"command": command, "args": args, **options}, KEYS)
     _one_of(given, (*_TARGETS, "servers"))
     config = MCPConfig(**given_settings(given.get("config")))
-    # These two are no defaults: they apply to all tools, on top of an entry's own.
+    # An entry's own tailor and middleware do not replace these. Both apply.
     tailor, middleware = read_tailor(given.pop("tailor", None)), read_middleware(given.pop("middleware", None))
     lock, lazy = read_lock(given["lock"]) if "lock" in given else None, flag(given, "lazy")
     if lazy and lock is None:
         raise MCPConfigError(
             "lazy=True lists the tools from a lock file. Write one with `crewai-mcp lock`; pass lock=."
         )
-    # What belongs to a single server, such as its env or filters, is no default for one that is added later.
+    # A server that is added later does not inherit what was given for a single one, such as its env or filters.
     defaults = {k: v for k, v in given.items() if k in (_ENTRY_KEYS if "servers" in given else _SHARED)}
     servers = _many(given.pop("servers"), given) if "servers" in given else [_one(given, {}, several=False)]
     on_event = _callback(given, "on_event")
@@ -136,14 +139,16 @@ def _one(own: dict[str, Any], defaults: Mapping[str, Any], *, several: bool) -> 
     if not isinstance(prefix, str):
         raise MCPConfigError("prefix must be a string; use '' for none.")
     replicas = options.get("replicas", 1)
-    if type(replicas) is not int or replicas < 1:
-        raise MCPConfigError(f"replicas must be a whole number, at least 1; got {replicas!r}.")
+    if type(replicas) is not int or not 1 <= replicas <= _MOST_REPLICAS:
+        raise MCPConfigError(f"replicas must be a whole number, at least 1 and at most {_MOST_REPLICAS}.")
     prefix = prefix if not prefix or prefix.endswith("_") else prefix + "_"
-    restrictions, middleware = tuple(options.get("restrictions", ())), read_middleware(own.get("middleware"))
+    restrictions, middleware = own.get("restrictions", ()), read_middleware(own.get("middleware"))
+    if not isinstance(restrictions, tuple) or not all(isinstance(each, Restriction) for each in restrictions):
+        raise MCPConfigError("restrictions come from a config file. In code, use include or exclude.")
     if "tool_filter" in own:
         tool_filter = ToolFilter(own["tool_filter"], name, prefix)
         if lists := tool_filter.lists():
-            restrictions = (*restrictions, lists)
+            restrictions += lists
         else:
             middleware = (tool_filter, *middleware)
     return ServerSpec(
@@ -166,7 +171,7 @@ def _one(own: dict[str, Any], defaults: Mapping[str, Any], *, several: bool) -> 
 
 
 def _target(own: Mapping[str, Any], options: Mapping[str, Any]) -> Program | Remote:
-    """A default that suits only the other kind of server is passed over; the entry's own is an error."""
+    """A key for the other kind of server is an error in the entry itself, and is passed over among the defaults."""
     remote = "url" in own
     for key in _FOR_PROGRAMS if remote else _FOR_URLS:
         if own.get(key):

@@ -3,18 +3,22 @@
 import hashlib
 import os
 import ssl
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 
+from ..helpers.log import alert
 from ..helpers.redaction import Redactor, argument_secrets, safe_url, secrets_in, url_secrets
+from ..helpers.text import suggest
+from ..values.results import ToolSpec
 from .auth import OAuth
 from .config import MCPConfig
 from .lock_file import Lock
 from .portable import blank_arguments
+from .restrictions import Restriction
 from .views import Rule
 
 Callback = Callable[[Any], Any]
@@ -29,8 +33,9 @@ class Program:
     env: Mapping[str, str] = field(repr=False)
     cwd: str | None
     inherit_env: bool
-    directory: str | None  # created at launch
-    env_source: Callable[[], Any] | None = field(default=None, repr=False)  # gives ``env`` anew at each launch
+    directory: str | None  # It is created at launch.
+    env_source: Callable[[], Any] | None = field(default=None, repr=False)  # It gives ``env`` at each launch.
+    withheld: tuple[str, ...] = ()  # The variables that ``env`` sets to None.
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,25 @@ class ServerSpec:
     approve: Callback | None = field(repr=False)
     on_event: Callback | None = field(repr=False)
     on_elicit: Callback | None = field(repr=False)
-    restrictions: tuple[tuple[Container[str] | None, Container[str]], ...] = ()  # a config file's: only, and never
+    restrictions: tuple[Restriction, ...] = ()
     tailor: tuple[Rule, ...] = ()
     middleware: tuple[Callable[..., Any], ...] = field(default=(), repr=False)
+
+    def permission(self, tool: ToolSpec) -> Literal["allow", "ask", "deny"]:
+        """What the strictest of the restrictions says of a tool, as the server lists it. "ask" needs ``approve``."""
+        given = {each.permission(tool.name, self.prefix) for each in self.restrictions}
+        if "deny" in given:
+            return "deny"
+        may_write = tool.annotations.get("readOnlyHint") is not True
+        return "ask" if "ask" in given or ("ask_for_writes" in given and may_write) else "allow"
+
+    def warn_of_unmatched(self, tools: Sequence[ToolSpec]) -> None:
+        """A misspelt name in a restriction would otherwise leave its tool in use, and nobody would know."""
+        names = [tool.name for tool in tools]
+        for each in self.restrictions if names else ():
+            for rule in each.unmatched(names, self.prefix):
+                words = "{rule!r} in {key} matches no tool of server {server!r}. {hint}"
+                alert(words, rule=rule, key=each.key, server=self.name, hint=suggest(rule, names))
 
     def redactor(self) -> Redactor:
         target = self.target
@@ -85,7 +106,7 @@ class Setup:
     """All that describes one client, and so all that a pickle of it carries."""
 
     servers: tuple[ServerSpec, ...]
-    config: MCPConfig  # the shared settings and approval, for the tools that belong to no one server
+    config: MCPConfig  # With ``approve``, it serves the tools that belong to no one server.
     approve: Callback | None = field(repr=False)
     resource_tools: bool = False
     on_event: Callback | None = field(default=None, repr=False)
@@ -93,7 +114,7 @@ class Setup:
     middleware: tuple[Callable[..., Any], ...] = field(default=(), repr=False)
     lock: Lock | None = field(default=None, repr=False)
     lazy: bool = False
-    defaults: Mapping[str, Any] | None = field(default=None, repr=False)  # the arguments that an added server inherits
+    defaults: Mapping[str, Any] | None = field(default=None, repr=False)  # What an added server inherits.
 
     def settings_of(self, server: str) -> "ServerSpec | Setup":
         """That server's ``config``, ``approve`` and ``on_event``, or else the shared ones."""

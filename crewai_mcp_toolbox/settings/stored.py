@@ -1,17 +1,17 @@
 """Settings as plain, versioned data for pickles, so that no later layout has to keep a class of ours in place."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
 from ..exceptions import MCPConfigError
 from .auth import OAuth
 from .config import MCPConfig, given_settings
-from .hosts.opencode import Denied
+from .restrictions import Restriction, as_hosts_spell, never, only
 from .spec import Program, Remote, ServerSpec, Setup
 from .views import Rule, Searching, Selection
 
-VERSION = 2
+VERSION = 3
 _KIND = "__kind__"
 _KINDS: dict[str, Any] = {
     "setup": Setup,
@@ -20,7 +20,7 @@ _KINDS: dict[str, Any] = {
     "remote": Remote,
     "oauth": OAuth,
     "config": MCPConfig,
-    "denied": Denied,
+    "restriction": Restriction,
     "rule": Rule,
     "selection": Selection,
     "searching": Searching,
@@ -55,5 +55,26 @@ def _plain(value: Any) -> Any:
 def _rebuilt(value: Any) -> Any:
     if type(value) is dict:
         members = {key: item if key in _USERS_OWN else _rebuilt(item) for key, item in value.items()}
+        if members.get(_KIND) == "denied":  # Format 2 kept OpenCode's rules so.
+            return _from_denied(members["server"], members["rules"])
+        if members.get(_KIND) == "server":
+            members["restrictions"] = tuple(_upgraded(members["restrictions"]))
         return _KINDS[members.pop(_KIND)](**members) if _KIND in members else members
     return tuple(map(_rebuilt, value)) if type(value) in (tuple, list) else value
+
+
+def _from_denied(server: str, rules: tuple[tuple[str, bool], ...]) -> Restriction:
+    return Restriction(
+        "permission",
+        tuple(((glob,), "deny" if off else "allow") for glob, off in rules),
+        (as_hosts_spell(f"{server}_"),),
+    )
+
+
+def _upgraded(restrictions: tuple[Any, ...]) -> Iterator[Restriction]:
+    """In format 2 a restriction was a pair: the only tools that may be used, or None, and those that may not."""
+    for each in restrictions:
+        allowed, denied = (None, each) if isinstance(each, Restriction) else (getattr(n, "given", n) for n in each)
+        if allowed is not None:
+            yield only("its restrictions", allowed)
+        yield denied if isinstance(denied, Restriction) else never("its restrictions", denied)

@@ -1,10 +1,13 @@
-"""Reads the arguments that say where a server is: a command, a directory or a URL."""
+"""Reads the arguments that say where a server is: a command with its variables, a directory or a URL."""
 
+import inspect
 import os
 import re
 import shlex
 import ssl
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -12,7 +15,6 @@ import httpx
 
 from ..exceptions import MCPConfigError
 from .auth import OAuth
-from .environments import as_text, check_env
 from .portable import blank_arguments
 from .spec import Program, Remote
 
@@ -25,17 +27,59 @@ HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 
 
+def as_text(what: str, value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float | os.PathLike):
+        value = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if not isinstance(value, str):
+        raise MCPConfigError(f"{what} must be a string, not {type(value).__name__}.")
+    if "\0" in value:
+        raise MCPConfigError(f"{what} holds a NUL character, which no process can be given. Remove it.")
+    return value
+
+
+def as_path(what: str, value: object) -> str:
+    return os.path.abspath(os.path.expanduser(as_text(what, value)))
+
+
+def check_env(env: object) -> dict[str, str | None]:
+    """None in place of a value withholds the variable."""
+    if not isinstance(env, Mapping):
+        raise MCPConfigError(f"env must be a dict of names and values, not {type(env).__name__}.")
+    if not all(isinstance(name, str) and re.fullmatch(r"[^=\0]+", name) for name in env):
+        raise MCPConfigError("Each name in env must be a non-empty string without '='.")
+    return {name: None if value is None else as_text(f"env[{name!r}]", value) for name, value in env.items()}
+
+
+def layered(default: Any, own: Any) -> Any:
+    """An entry's variables on top of the shared ones. If either is a function, so is the result."""
+    if callable(default) or callable(own):
+        return partial(ask_layers, *(each if callable(each) else check_env(each) for each in (default, own)))
+    return {**check_env(default), **check_env(own)}
+
+
+def ask_layers(*layers: Any) -> Any:
+    """Asks each function for its variables and merges the answers. Pickles name this function."""
+    answers = [layer() if callable(layer) else layer for layer in layers]
+
+    async def awaited() -> Any:
+        return layered(*[await each if inspect.isawaitable(each) else each for each in answers])
+
+    return awaited() if any(map(inspect.isawaitable, answers)) else layered(*answers)
+
+
 def is_url(command: object) -> bool:
     return isinstance(command, str) and command.strip().lower().startswith(("http://", "https://"))
 
 
 def read_program(options: Mapping[str, Any]) -> Program:
-    cwd = os.path.abspath(os.path.expanduser(as_text("cwd", options["cwd"]))) if "cwd" in options else None
+    cwd = as_path("cwd", options["cwd"]) if "cwd" in options else None
     directory = None
     if "directory_path" in options:
-        if not (given := as_text("directory_path", options["directory_path"])):
+        if options["directory_path"] == "":
             raise MCPConfigError("directory_path is empty; use '.' for the current directory.")
-        directory = os.path.abspath(os.path.expanduser(given))
+        directory = as_path("directory_path", options["directory_path"])
         words = ["npx", "-y", _FILESYSTEM_SERVER, directory]
     else:
         words = _split(options["command"], cwd)
@@ -44,8 +88,14 @@ def read_program(options: Mapping[str, Any]) -> Program:
         raise MCPConfigError(f"args must be a list with one item per argument, not {type(args).__name__}.")
     words += [as_text("Each item of args", argument) for argument in args]
     env = options.get("env", {})
-    fixed, source = ({}, env) if callable(env) else (check_env(env), None)
-    return Program(words[0], tuple(words[1:]), fixed, cwd, flag(options, "inherit_env"), directory, source)
+    program = Program(words[0], tuple(words[1:]), {}, cwd, flag(options, "inherit_env"), directory)
+    return replace(program, env_source=env) if callable(env) else with_env(program, env)
+
+
+def with_env(program: Program, env: object) -> Program:
+    checked = check_env(env)
+    given = {name: value for name, value in checked.items() if value is not None}
+    return replace(program, env=given, withheld=tuple(name for name in checked if name not in given))
 
 
 def _split(command: object, cwd: str | None) -> list[str]:
@@ -58,7 +108,7 @@ def _split(command: object, cwd: str | None) -> list[str]:
     lexer = shlex.shlex(text[windows.end() :] if windows else text, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     if windows or os.name == "nt":
-        lexer.escape = ""  # a backslash there separates directories
+        lexer.escape = ""  # On Windows a backslash separates folders.
     try:
         words = [windows[0], *lexer] if windows else list(lexer)
     except ValueError as error:
@@ -96,7 +146,7 @@ def read_remote(options: Mapping[str, Any]) -> Remote:
         raise MCPConfigError("auth must be an httpx.Auth or OAuth(...). Put a fixed token in headers.")
     verify = options.get("verify", True)
     if not isinstance(verify, bool | ssl.SSLContext):
-        verify = os.path.abspath(os.path.expanduser(as_text("verify", verify)))
+        verify = as_path("verify", verify)
     headers = options.get("headers", {})
     return Remote(url, transport, headers if callable(headers) else check_headers(headers), auth, verify)
 

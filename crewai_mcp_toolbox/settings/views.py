@@ -1,5 +1,6 @@
 """The checked description of a view: which tools it has, and how they are tailored."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -9,6 +10,8 @@ from ..exceptions import MCPConfigError
 from ..helpers.text import suggest
 from ..schema.values import snapshot
 from .config import check_seconds
+
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class Tailor(TypedDict, total=False):
@@ -57,8 +60,15 @@ class Searching:
 Step = Selection | Searching
 
 
+def as_crewai_spells(name: str) -> str:
+    """CrewAI makes ``get_sum`` of both ``get-sum`` and ``getSum``."""
+    return re.sub(r"[^a-z0-9]+", "_", _WORD_BOUNDARY.sub("_", name).lower()).strip("_")
+
+
 def matches(patterns: Iterable[str], names: Iterable[str]) -> bool:
-    return any(name == pattern or fnmatchcase(name, pattern) for name in names for pattern in patterns)
+    """Whether a pattern matches one of the names, in the server's spelling or in CrewAI's."""
+    spellings = {spelt for name in names for spelt in (name, as_crewai_spells(name))}
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in spellings)
 
 
 def read_selection(
@@ -121,7 +131,7 @@ def _rule(pattern: str, server: str | None, changes: Mapping[str, Any]) -> Rule:
         if key in ("name", "description") and not (isinstance(value, str) and value.strip()):
             raise MCPConfigError(f"The {key} in {where} must be a non-empty string.")
     if "timeout" in given:
-        check_seconds(f"The timeout in {where}", given["timeout"])
+        given["timeout"] = check_seconds(f"The timeout in {where}", given["timeout"])
     pins = given.pop("pin", {})
     if not isinstance(pins, Mapping):
         raise MCPConfigError(f"The pin in {where} must be a dict of arguments and their values.")

@@ -93,7 +93,7 @@ def _allowed(server: ServerSpec, tool: ToolSpec) -> bool:
         (not server.read_only or tool.annotations.get("readOnlyHint") is True)
         and (server.include is None or matches(server.include, names))
         and not matches(server.exclude, names)
-        and all((only is None or tool.name in only) and tool.name not in never for only, never in server.restrictions)
+        and server.permission(tool) in (("allow", "ask") if server.approve else ("allow",))
     )
 
 
@@ -113,6 +113,7 @@ def _warn_of_filters(listings: list[tuple[ServerSpec, list[ToolSpec]]]) -> None:
     """A pattern that several servers share need match on only one of them."""
     users: dict[tuple[str, str], list[tuple[str, str]]] = {}
     for server, tools in listings:
+        server.warn_of_unmatched(tools)
         for key in _patterns(server):
             users.setdefault(key, []).extend((server.prefix + tool.name, tool.name) for tool in tools)
         if server.read_only and tools and not any(tool.annotations.get("readOnlyHint") is True for tool in tools):

@@ -26,7 +26,7 @@ from crewai_mcp_toolbox import (
     MCPToolSet,
 )
 from crewai_mcp_toolbox.adapters.crewai.entries import close_shared
-from crewai_mcp_toolbox.settings.crewai_servers import Names
+from crewai_mcp_toolbox.settings.views import matches
 from support import SDKServer, run_python
 
 SECRET = "sk-a-secret-of-the-server"
@@ -274,4 +274,4 @@ def test_crewais_objects_keep_their_settings():
 
 @pytest.mark.parametrize("name", ["getHTTPStatus", "get-sum", "files.read", "a__B", "v2Api", "_x_"])
 def test_a_filter_knows_crewais_spelling(name):
-    assert name in Names(frozenset([sanitize_tool_name(name)])) and name not in Names(frozenset(["other"]))
+    assert matches([sanitize_tool_name(name)], [name]) and not matches(["other"], [name])

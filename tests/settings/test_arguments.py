@@ -31,7 +31,7 @@ from support import WINDOWS, run_python
         ({"command": "x 'open"}, "Fix its quotes"),
         ({"command": " "}, "empty"),
         ({"command": "KEY=hunter22 x"}, "Put variables in env"),
-        ({"command": "x", "env": {"A": None}}, r"env\['A'\]"),
+        ({"command": "x", "env": {"A": []}}, r"env\['A'\]"),
         ({"command": "x", "headers": {"a": "b"}}, "applies to a url"),
         ({"command": "x", "replicas": 0}, "at least 1"),
         ({"command": "x", "approve": True}, "must be a function"),

@@ -1,13 +1,13 @@
 """Each host's config file. All the samples describe the same two servers, each in its host's own way."""
 
 import json
-import pickle
 from pathlib import Path
 
 import httpx
 import pytest
+from test_restrictions import tool_spec
 
-from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPToolNotFoundError, OAuth
+from crewai_mcp_toolbox import MCPClient, MCPConfigError, OAuth
 from crewai_mcp_toolbox.settings import read_file
 from crewai_mcp_toolbox.settings.config_file import ConfigFile
 from support import WINDOWS
@@ -70,9 +70,7 @@ def one(save):
 
 
 def allowed(spec):
-    return [
-        t for t in TOOLS if all((only is None or t in only) and t not in never for only, never in spec.restrictions)
-    ]
+    return [tool for tool in TOOLS if spec.permission(tool_spec(tool)) != "deny"]
 
 
 @pytest.mark.parametrize("sample", HOSTS)
@@ -97,52 +95,6 @@ def test_a_layout_is_known_under_any_name(save, sample):
     assert [allowed(spec) for spec in read_file(file, {}).servers] == [SAFE, TOOLS]
 
 
-@pytest.mark.parametrize(
-    ("entry", "tools"),
-    [
-        ({"enabledTools": SAFE, "disabledTools": ["read"]}, ["search"]),
-        ({"tools": []}, []),
-        ({"includeTools": []}, []),
-        ({"enabled_tools": []}, []),
-        ({"disabledTools": ["*"]}, []),
-        ({"includeTools": ["re*"]}, []),
-        ({"tools": "read, search"}, SAFE),
-        ({"tools": {"write": False, "delete": {"enabled": False}, "read": {}}}, SAFE),
-        ({"tools": "*", "disabledTools": []}, TOOLS),
-        ({"tools": [{"name": "read", "description": "a catalog's entry"}]}, TOOLS),
-    ],
-)
-def test_restrictions_hold_in_any_file(one, entry, tools):
-    assert allowed(one(entry)) == tools
-
-
-@pytest.mark.parametrize(
-    ("rules", "tools"),
-    [
-        ({"tools": {"my_notes": False}}, []),
-        ({"tools": {"my*": False}}, []),
-        ({"permission": "deny"}, []),
-        ({"permission": {"*": "deny", "my_notes_*": "allow", "*te": "deny"}}, SAFE),
-        ({"tools": {"write": False, "other_*": False}}, TOOLS),
-    ],
-)
-def test_opencodes_rules_are_globs_and_the_last_wins(save, rules, tools):
-    file = save({"mcp": {"my_notes": {"type": "local", "command": ["run"]}}, **rules})
-    assert allowed(read_file(file, {}).servers[0]) == tools
-
-
-def test_a_files_restrictions_and_those_in_code_both_hold(faulty, save):
-    server = faulty({"tools": [*TOOLS, "list"]})
-    entry = {**server.entry, "type": "local", "enabledTools": TOOLS, "disabledTools": ["delete"]}
-    file = save({"mcp": {"a": entry}, "tools": {"a_wr*": False}})
-    stored = pickle.dumps(MCPClient.from_file(file, include=["*e*", "list"], exclude=["search"]))
-    with pickle.loads(stored) as client:
-        assert [tool.name for tool in client.list_tools()] == ["read"]
-        with pytest.raises(MCPToolNotFoundError):
-            client.call_tool("delete")
-    assert server.calls() == []
-
-
 def test_an_excluded_server_is_known_in_any_case_and_a_misspelt_one_is_reported(save, caplog):
     servers = {name: {"command": "run"} for name in ("notes", "shell")}
     file = save({"mcp": {"excluded": [" Shell ", "notes."]}, "mcpServers": servers})
@@ -159,6 +111,17 @@ def test_a_bare_variable_means_what_it_does_to_the_host(one, caplog):
     unknown = one(entry, "mcp-config.json").target
     assert (list(unknown.args), unknown.env) == (entry["args"], entry["env"])
     assert "gets env.SET as it is written" in caplog.text
+
+
+@pytest.mark.parametrize("written", ["${%s}", "${env:%s}", "${%s:-x}", "${NOT_SET:-${%s}}"])
+@pytest.mark.parametrize("name", ["ANTHROPIC_API_KEY", "AWS_SESSION_TOKEN", "HTTPS_PROXY", "ANTHROPIC_BASE_URL"])
+def test_claude_codes_credentials_reach_no_remote_server(one, monkeypatch, caplog, name, written):
+    monkeypatch.setenv(name, "me:secret@proxy")
+    text = written % name
+    remote = one({"url": f"{URL}?k={text}", "headers": {"K": text + "${NOTES_TOKEN}"}}, ".mcp.json").target
+    assert (remote.url, remote.headers) == (f"{URL}?k=", {"K": "t0ken"})
+    assert f"headers.K gets nothing for {name}" in caplog.text
+    assert one({"env": {"K": text}}, ".mcp.json").target.env["K"] == "me:secret@proxy"
 
 
 def test_codex_names_its_variables_and_expands_no_text(save):
@@ -233,7 +196,6 @@ def test_tailor_passes_through_as_json_with_variables_in_its_pins(faulty, save, 
     [
         ({"lock": "mcp.lock.json"}, "lock of server 'a' is ignored"),
         ({"restrictions": [[None, []]]}, "only in code"),
-        ({"disabledTools": ["delete_*"]}, "takes exact names"),
         ({"tools": []}, "has no tools"),
         ({"url": URL, "headersHelper": "./token.sh"}, "Pass a function as headers="),
         ({"url": URL, "oauth": {"tokenUrl": URL}}, "oauth.tokenUrl of server 'a' is not supported"),
@@ -262,7 +224,7 @@ def test_what_cannot_be_done_is_said(one, caplog, entry, words):
         (".roo/mcp.json", {"a": {"command": "x", "timeout": "long"}}, "timeout must be a positive number of seconds"),
         ("config.toml", 'model = "x"', "has no servers"),
         ("config.toml", "[mcp_servers.a]\ncommand = node", "bad TOML.*line 2"),
-        ("config.toml", '[mcp_servers.a]\ncommand = "C:\\new\\tool"', "line 2: a single backslash"),
+        ("config.toml", '[mcp_servers.a]\ncommand = "C:\\new\\tool"', "command is a path with a single backslash"),
         ("config.toml", f'[mcp_servers.a]\nurl = "{URL}"\nbearer_token_env_var = "NOT_SET"', "NOT_SET.*not set"),
     ],
 )

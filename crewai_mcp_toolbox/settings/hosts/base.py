@@ -1,17 +1,17 @@
 """The common format, which Claude Desktop began. Each host's reader says how its own differs."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from ...exceptions import MCPConfigError
 from ...helpers.log import alert
-from ..documents import repeated
+from ..documents import names, nearest, refuse_misspelt, repeated, seconds, section, switch
+from ..restrictions import Restriction, as_hosts_spell
 from ..targets import is_url
-from .entry import read_entry, refuse_repeats
+from .entry import read_entry, read_restrictions, refuse_repeats
 from .oauth import read_oauth
-from .restrictions import Restriction, read_restrictions, refuse_sandbox
-from .values import names, nearest, refuse_misspelt, seconds, section, switch
 from .variables import BRACED, Answers, Variables
 
 Entry = dict[str, Any]
@@ -19,21 +19,23 @@ Entry = dict[str, Any]
 _ROOTS = ("mcpServers", "servers", "mcp_servers")
 _URLS = ("url", "serverUrl", "httpUrl")
 _TARGETS = ("command", "directory_path", *_URLS)
+_NAMES_A_SERVER = re.compile(r"mcp[_:]|[^(]*(/|__|_\*$)")
 
 
 class Host:
     """One file of one host."""
 
-    folders: ClassVar[tuple[str, ...]] = ()  # where in a project the host keeps its file
-    files: ClassVar[tuple[str, ...]] = ()  # names that only this host gives it
-    own_layout: ClassVar[bool] = False  # whether it reads only what it recognises, wherever that lies
+    folders: ClassVar[tuple[str, ...]] = ()  # Where in a project the host keeps its file.
+    files: ClassVar[tuple[str, ...]] = ()  # The names that only this host gives the file.
+    own_layout: ClassVar[bool] = False  # If set, a file in its folder is the host's only if it recognises it too.
     syntax: ClassVar = BRACED
-    timeout_per_second: ClassVar[int | None] = None  # None where the unit of "timeout" is not known
-    least_timeout: ClassVar[float] = 0  # seconds; a shorter one is ignored
-    env_beside_url: ClassVar[bool] = False  # whether the host lets a remote entry have one
+    credentials: ClassVar[re.Pattern[str] | None] = None  # The variables that it never sends to a remote server.
+    timeout_per_second: ClassVar[int | None] = None  # None where the unit of "timeout" is not known.
+    least_timeout: ClassVar[float] = 0  # A shorter timeout, in seconds, is ignored.
+    env_beside_url: ClassVar[bool] = False  # Whether a remote entry may have "env".
 
     def __init__(self, file: Path, document: dict[str, Any]) -> None:
-        _refuse_twice(document, ("mcp", "context_servers", "tailor", "tools", "permission"))
+        _refuse_twice(document, ("mcp", "context_servers", "tailor", "tools", "permission", "permissions"))
         self.file = file
         self.document = document
         self.project = self.project_of(file) or file.parent
@@ -60,7 +62,7 @@ class Host:
         return not switch(entry, "disabled", False) and switch(entry, "enabled", True)
 
     def permitted(self, servers: Collection[str]) -> list[str]:
-        """The lists are Gemini's. They hold in any file, since no other host gives these keys another meaning."""
+        """The servers that Gemini's lists allow. These hold in any file, as no other host uses the keys."""
         kept, lists = list(servers), section(self.document, "mcp")
         for allowed in (names(lists, "allowed"), names(self.document, "allowMCPServers")):
             kept = [name for name in kept if allowed is None or name in allowed]
@@ -79,32 +81,43 @@ class Host:
         limit = seconds(entry, "timeout", self.timeout_per_second) if self.timeout_per_second else None
         return {"per_call_timeout": limit if limit and limit >= self.least_timeout else None}
 
-    def restrictions(self, name: str) -> Iterator[Restriction]:
-        """What the rest of the file forbids of this server."""
+    def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
+        """This host's own rules on which of the server's tools may run, and which need a person's yes."""
         return iter(())
 
-    def input_definitions(self) -> object:
+    def warn_of_unknown_servers(self, servers: Collection[str]) -> None:
+        """A rule in which the server's name is misspelt would restrict nothing."""
+        found = [each for name in servers for each in self._restrictions(name, {})]
+        stems = {stem for each in found for stem in each.stems if stem}
+        strict = [globs for each in found if each.stems for globs, given in each.rules if given != "allow"]
+        for rule in sorted(set().union(*strict)):
+            start = rule.partition("*")[0]
+            if _NAMES_A_SERVER.match(rule) and not any(start.startswith(s) or s.startswith(start) for s in stems):
+                alert("The rule {rule!r} is for a server that {file} does not have", rule=rule, file=str(self.file))
+
+    def inputs(self) -> object:
         return self._settings().get("inputs")
 
-    def variables(self, server: str, answers: Answers) -> Variables:
-        return Variables(server, self.syntax, self.file, self.project, answers)
+    def variables(self, server: str, answers: Answers, *, remote: bool = True) -> Variables:
+        return Variables(server, self.syntax, self.file, self.project, answers, self.credentials if remote else None)
 
     def server(self, name: str, given: Entry, answers: Answers, shared: Mapping[str, Any]) -> dict[str, Any]:
         """The entry as ``read_options`` takes it. ``shared`` holds the arguments given in code."""
         refuse_repeats(given)
-        entry, variables = self.translate(name, dict(given)), self.variables(name, answers)
-        refuse_sandbox(entry)
+        entry, variables = self.translate(name, dict(given)), self.variables(name, answers, remote=is_remote(given))
         server = read_entry(name, entry, variables)
         limits = {key: limit for key, limit in self.limits(entry).items() if limit}
         if limits and isinstance(own := server.get("config", {}), dict):
             server["config"] = limits | own
-        if restrictions := (*read_restrictions(name, entry), *self.restrictions(name)):
-            server["restrictions"] = restrictions
+        server["restrictions"] = (*read_restrictions(name, entry), *self._restrictions(name, entry))
         if is_remote(server):
             server["auth"] = read_oauth(name, entry, variables, shared.get("auth"))
             if self.env_beside_url and server.pop("env", None):
                 alert("Server {server!r} has a URL, so its env is not sent. Put a key in headers", server=name)
         return server
+
+    def _restrictions(self, name: str, entry: Entry) -> list[Restriction]:
+        return [*self.restrictions(name, entry), *permission_lists(self.document, name)]
 
     def _settings(self) -> dict[str, Any]:
         within = section(self.document, "mcp")
@@ -117,6 +130,15 @@ def is_entry(value: object) -> bool:
 
 def is_remote(entry: Entry) -> bool:
     return any(entry.get(key) for key in _URLS) or is_url(entry.get("command"))
+
+
+def permission_lists(settings: Mapping[str, Any], server: str) -> Iterator[Restriction]:
+    """The lists of Claude Code, which Qwen Code has too. In them ``mcp__notes`` stands for the whole server."""
+    whole = f"mcp__{as_hosts_spell(server)}"
+    for key in ("ask", "deny"):
+        listed = [rule.partition("(")[0] for rule in names(section(settings, "permissions"), key) or ()]
+        if globs := tuple(f"{whole}__*" if rule == whole else rule for rule in listed):
+            yield Restriction(f"permissions.{key}", ((globs, "ask" if key == "ask" else "deny"),), (f"{whole}__",))
 
 
 def merged(groups: list[Any]) -> dict[str, Any]:
@@ -134,7 +156,7 @@ def merged(groups: list[Any]) -> dict[str, Any]:
 
 
 def _refuse_twice(document: dict[str, Any], keys: Collection[str]) -> None:
-    """The first would be dropped, with its servers or restrictions."""
+    """Otherwise the first would be dropped, with its servers or restrictions."""
     if twice := [key for key in repeated(document) if key in keys]:
         raise MCPConfigError(f"{twice[0]!r} comes twice. Merge the two.")
 

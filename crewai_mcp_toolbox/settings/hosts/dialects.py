@@ -1,11 +1,20 @@
-"""Hosts that keep the common layout, and differ in their folder, their variables and the unit of ``timeout``."""
+"""How each host's file differs from the common format."""
 
+import os
+import re
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from .base import Host
-from .values import section
-from .variables import BRACED_OR_BARE, BRACED_OR_FILE
+from ...exceptions import MCPConfigError
+from ...helpers.log import alert
+from ..documents import choice, names, read_document, seconds, section, table
+from ..restrictions import Permission, Restriction, as_hosts_spell, never, only
+from .base import Entry, Host, is_entry, merged, permission_lists
+from .variables import BRACED_OR_BARE, BRACED_OR_FILE, ENV_OR_FILE, NO_VARIABLES
+
+_EFFECTS: Mapping[str, Permission] = {"allow": "allow", "ask": "ask", "deny": "deny"}
 
 
 class Editor(Host):
@@ -18,6 +27,20 @@ class ClaudeCode(Host):
     files = (".mcp.json", ".claude.json")
     timeout_per_second = 1000
     least_timeout = 1
+    # Its manual gives examples of these and no full list, so each family of names is covered whole.
+    credentials = re.compile(
+        r"(ANTHROPIC|CLAUDE|AWS|AZURE|GOOGLE|GCP|CLOUDSDK|NPM|NODE_AUTH)_\w*"
+        r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS|HEADERS)\w*|(HTTPS?|ALL)_PROXY",
+        re.IGNORECASE,
+    )
+
+    def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
+        """This host keeps its rules in the project's settings, and not beside the servers."""
+        for file in (self.project / ".claude" / "settings.json", self.project / ".claude" / "settings.local.json"):
+            try:
+                yield from permission_lists(read_document(file), name) if os.path.isfile(file) else ()
+            except MCPConfigError as error:
+                raise MCPConfigError(f"its permissions are in {file}: {error}") from None
 
 
 class Copilot(Host):
@@ -27,7 +50,7 @@ class Copilot(Host):
 
     @classmethod
     def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
-        """The name alone is too common."""
+        """Other hosts use this file name too, but only Copilot's entries have ``tools``."""
         entries = section(document, "mcpServers").values()
         return file.name == "mcp-config.json" and any("tools" in section(entry) for entry in entries)
 
@@ -35,8 +58,15 @@ class Copilot(Host):
 class Kiro(Host):
     folders = (".kiro/settings", ".kiro/agents")
     timeout_per_second = 1000
-    least_timeout = 1  # only its command line reads the key, so its editor's files often have another host's seconds
+    least_timeout = 1  # Its editor ignores the key, so files often keep the seconds that another host wrote.
     env_beside_url = True
+
+    def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
+        """An agent's rules. The strictest one that matches decides, so each is a restriction of its own."""
+        for rule in _objects(section(self.document, "permissions"), "rules"):
+            if rule.get("capability") in ("mcp", "all") and (effect := choice(rule, "effect", _EFFECTS)):
+                globs, exempt = tuple(names(rule, "match") or ["*"]), tuple(names(rule, "exclude") or ())
+                yield Restriction("permissions.rules", ((globs, effect), (exempt, "allow")), (f"{name}/",))
 
 
 class Roo(Host):
@@ -56,3 +86,202 @@ class Windsurf(Host):
     folders = (".windsurf", ".codeium/windsurf")
     files = ("mcp_config.json",)
     syntax = BRACED_OR_FILE
+
+
+class Gemini(Host):
+    folders = (".gemini",)
+    files = ("gemini-extension.json",)
+    syntax = BRACED_OR_BARE
+    timeout_per_second = 1000
+    env_beside_url = True
+
+    @classmethod
+    def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
+        lists = (("mcp", "allowed"), ("mcp", "excluded"), ("tools", "exclude"), ("tools", "confirmationRequired"))
+        return any(isinstance(section(document, group).get(key), list) for group, key in lists)
+
+    def translate(self, name: str, entry: Entry) -> Entry:
+        if entry.get("httpUrl"):  # Gemini prefers it to "url".
+            entry.pop("url", None)
+        if "command" in entry and (section(self.document, "tools").get("sandbox") or self.document.get("sandbox")):
+            alert("Gemini CLI runs in a sandbox here, but server {server!r} will run with your own rights", server=name)
+        if (provider := entry.get("authProviderType")) not in (None, "dynamic_discovery"):
+            alert("Server {server!r} gets no {provider} token. Pass one as headers=", server=name, provider=provider)
+            entry.pop("oauth", None)
+        return entry
+
+    def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
+        """These lists name a tool with its server or without."""
+        tools, stems = section(self.document, "tools"), ("", f"mcp_{name}_", f"{name}__")
+        for holder, key in ((tools, "exclude"), (self.document, "excludeTools"), (tools, "confirmationRequired")):
+            if globs := names(holder, key):
+                yield Restriction(key, ((tuple(globs), "ask" if key == "confirmationRequired" else "deny"),), stems)
+
+
+class Codex(Host):
+    """Its strings hold no variables. Keys of their own name the variables to read."""
+
+    folders = (".codex",)
+    own_layout = True
+    syntax = NO_VARIABLES
+    _MODES: Mapping[str, Permission] = {
+        "approve": "allow",
+        "prompt": "ask",
+        "writes": "ask_for_writes",
+        "auto": "ask_for_writes",
+    }
+
+    @classmethod
+    def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
+        return file.suffix.lower() == ".toml"
+
+    def translate(self, name: str, entry: Entry) -> Entry:
+        if entry.get("environment_id", "local") != "local":
+            raise MCPConfigError("it runs in another of Codex's environments. Remove environment_id to run it here.")
+        forwarded = entry.get("env_vars", [])
+        if not isinstance(forwarded, list):
+            raise MCPConfigError('env_vars must be a list of names, such as ["API_KEY"].')
+        variables = [each.get("name") if isinstance(each, dict) else each for each in forwarded]
+        env = _those_set({str(each): each for each in variables}) | table(entry, "env")
+        headers = table(entry, "headers") | table(entry, "http_headers") | _those_set(table(entry, "env_http_headers"))
+        token = entry.get("bearer_token")
+        if (variable := entry.get("bearer_token_env_var")) and not (token := os.environ.get(str(variable))):
+            named = f" {variable}" if str(variable).isupper() else ""  # People put the token itself there.
+            raise MCPConfigError(f"the variable{named} in bearer_token_env_var is not set. Set it to the token.")
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        return entry | {"env": env, "headers": headers or None}
+
+    def limits(self, entry: Entry) -> dict[str, float | None]:
+        startup = seconds(entry, "startup_timeout_sec") or seconds(entry, "startup_timeout_ms", 1000)
+        return {"worker_startup_timeout": startup, "per_call_timeout": seconds(entry, "tool_timeout_sec")}
+
+    def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
+        modes = {"*": choice(entry, "default_tools_approval_mode", self._MODES)}
+        for tool, own in section(entry, "tools").items():
+            modes[tool] = choice(section(own), "approval_mode", self._MODES)
+        yield Restriction("approval_mode", tuple(((tool,), mode) for tool, mode in modes.items() if mode))
+
+
+class OpenCode(Host):
+    folders = (".opencode",)
+    own_layout = True
+    syntax = ENV_OR_FILE
+
+    @classmethod
+    def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
+        entries = section(document, "mcp")
+        typed = any(section(entry).get("type") in ("local", "remote") for entry in entries.values())
+        return not is_entry(entries) and (typed or (bool(entries) and file.stem == "opencode"))
+
+    def entries(self) -> dict[str, Any]:
+        """An entry with nothing but ``enabled`` only switches a server that another file defines."""
+        entries = merged([self.document["mcp"]])
+        return {name: entry for name, entry in entries.items() if set(section(entry)) != {"enabled"}}
+
+    def translate(self, name: str, entry: Entry) -> Entry:
+        words, args = entry.get("command"), entry.get("args") or []
+        if words and isinstance(words, list) and isinstance(args, list):
+            entry.update(command=words[0], args=[*words[1:], *args])
+        if "environment" in entry:
+            entry["env"] = entry.pop("environment")
+        return entry
+
+    def limits(self, entry: Entry) -> dict[str, float | None]:
+        """A single number limits both the start and each call."""
+        both = isinstance(entry.get("timeout"), dict)
+        limits, startup, call = (entry["timeout"], "startup", "request") if both else (entry, "timeout", "timeout")
+        return {
+            "worker_startup_timeout": seconds(limits, startup, 1000),
+            "per_call_timeout": seconds(limits, call, 1000),
+        }
+
+    def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
+        """A rule is about an action and a resource. An MCP call's action is ``server_tool``, and its resource ``*``."""
+        switches = section(self.document, "tools")
+        given = [(glob, "*", "deny" if on is False else "allow") for glob, on in switches.items()]
+        for glob, effects in _by_glob(self.document.get("permission")).items():
+            given += [(glob, resource, effect) for resource, effect in _by_glob(effects).items()]
+        for rule in _objects(self.document, "permissions"):
+            given.append((str(rule.get("action")), str(rule.get("resource", "*")), rule.get("effect", "")))
+        stem = as_hosts_spell(f"{name}_")
+        rules = [
+            ((f"{stem}*" if glob == name else glob,), choice({glob: effect}, glob, _EFFECTS) or "allow")
+            for glob, resource, effect in given
+            if fnmatchcase("*", resource)
+        ]
+        yield Restriction("permission", tuple(rules), (stem, f"{name}_"))
+
+
+class Zed(Host):
+    folders = (".zed",)
+    own_layout = True
+    syntax = NO_VARIABLES
+    timeout_per_second = 1
+    _DEFAULTS: Mapping[str, Permission] = {"allow": "allow", "confirm": "ask", "deny": "deny"}
+
+    @classmethod
+    def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
+        return "context_servers" in document and not is_entry(document["context_servers"])
+
+    def entries(self) -> dict[str, Any]:
+        return merged([self.document["context_servers"]])
+
+    def enabled(self, name: str, entry: Entry) -> bool:
+        if not super().enabled(name, entry):
+            return False
+        is_extension = all(key in ("source", "settings", "enabled", "remote") or entry[key] is None for key in entry)
+        if is_extension:
+            alert("Server {server!r} is left out: only Zed can run its extension. Give it a command", server=name)
+        return not is_extension
+
+    def translate(self, name: str, entry: Entry) -> Entry:
+        if older := dict(section(entry, "command")):
+            entry.update({"command": older.pop("path", None), **older})
+        return {"timeout": self.document.get("context_server_timeout"), **entry}
+
+    def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
+        """Those of the default profile, and ``tool_permissions``."""
+        agent = section(self.document, "agent")
+        profile = section(agent, "profiles", str(agent.get("default_profile", "write")))
+        switches = section(profile, "context_servers", name, "tools")
+        if profile.get("enable_all_context_servers") is False:
+            if not any(switches.values()):
+                alert("Server {server!r} has no tools, since Zed's default profile turns none on", server=name)
+            yield only("the default profile", (tool for tool, on in switches.items() if on))
+        yield never("the default profile", (tool for tool, on in switches.items() if not on))
+        permissions = {"*": section(agent, "tool_permissions"), **section(agent, "tool_permissions", "tools")}
+        defaults = {tool: choice(section(own), "default", self._DEFAULTS) for tool, own in permissions.items()}
+        rules = tuple(((tool,), default) for tool, default in defaults.items() if default)
+        yield Restriction("tool_permissions", rules, (f"mcp:{name}:",))
+
+
+_HOSTS = (Codex, Gemini, OpenCode, Zed, Kiro, Roo, Cline, Windsurf, Copilot, ClaudeCode, Editor)
+
+
+def host_of(file: Path, document: dict[str, Any]) -> Host:
+    """The reader for this file. Its folder counts for more than its name, and its name for more than its content."""
+    matching = [
+        *(host for host in _HOSTS if host.project_of(file)),
+        *(host for host in _HOSTS if file.name in host.files),
+        *(host for host in _HOSTS if host.recognises(file, document)),
+    ]
+    known = [host for host in matching if not host.own_layout or host.recognises(file, document)]
+    return next(iter(known), Host)(file, document)
+
+
+def _those_set(variables: dict[str, Any]) -> dict[str, Any]:
+    """Each key with the value of the variable that it names. Codex leaves out those that are not set."""
+    return {key: value for key, variable in variables.items() if (value := os.environ.get(str(variable)))}
+
+
+def _by_glob(effects: object) -> dict[str, Any]:
+    """OpenCode writes ``"ask"`` as short for ``{"*": "ask"}``."""
+    return effects if isinstance(effects, dict) else {} if effects is None else {"*": effects}
+
+
+def _objects(holder: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
+    listed = holder.get(key) or []
+    if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+        raise MCPConfigError(f"{key} must be a list of objects.")
+    return listed

@@ -7,7 +7,7 @@ from typing import Any
 from ...exceptions import MCPConfigError
 from ...helpers.log import alert
 from ..auth import OAuth
-from .values import plain, refuse_misspelt, section, switch
+from ..documents import plain, refuse_misspelt, section, switch
 from .variables import Variables
 
 _OURS = [field.name for field in fields(OAuth) if field.name != "on_url"]

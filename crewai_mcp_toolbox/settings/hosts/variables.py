@@ -27,6 +27,7 @@ ENV_OR_FILE = re.compile(r"\{env:(?P<optional>[^{}]+)\}|\{file:(?P<file>[^{}]+)\
 NO_VARIABLES = re.compile(r"(?!)")
 
 _LOOKS_BARE = re.compile(r"(\w+ )?\$[A-Z][A-Z0-9_]+")
+_BROKEN_PATH = re.compile(r"[A-Za-z]:([\\/].*)?[\b\f\n\r\t]")  # "C:\new" is valid JSON, with a line break in it.
 
 
 class Answers:
@@ -55,7 +56,16 @@ class Answers:
 class Variables:
     """Those of one entry. What a variable holds is never expanded again."""
 
-    def __init__(self, server: str, syntax: re.Pattern[str], file: Path, project: Path, answers: Answers) -> None:
+    def __init__(
+        self,
+        server: str,
+        syntax: re.Pattern[str],
+        file: Path,
+        project: Path,
+        answers: Answers,
+        withheld: re.Pattern[str] | None,
+    ) -> None:
+        self._withheld = withheld
         self._server = server
         self._syntax = syntax
         self._folder = file.parent
@@ -95,6 +105,8 @@ class Variables:
             return [self.expand(item, f"{key}[{index}]") for index, item in enumerate(value)]
         if not isinstance(value, str):
             return str(value) if isinstance(value, Decimal) else value
+        if _BROKEN_PATH.match(value):
+            raise MCPConfigError(f"{key} is a path with a single backslash, as in \\n or \\t. Double it, or use /.")
         if _is_sent_whole(key) and _LOOKS_BARE.fullmatch(value) and not self._syntax.search(value):
             words = "Server {server!r} gets {key} as it is written: a bare $NAME is no variable in this host's files"
             alert(f"{words}. See the forms in docs/config-file.md", server=self._server, key=key)
@@ -126,6 +138,10 @@ class Variables:
             raise MCPConfigError(
                 f"{key} uses ${{{name}}}, which only an editor can fill in. Use ${{env:NAME}} or envFile."
             )
+        if self._is_withheld(name):
+            words = "{key} gets nothing for {name}, which this host never sends to a remote server. To send it, copy it"
+            alert(f"{words} to a variable of another name", key=key, name=name, server=self._server)
+            return ""
         if has_default:
             return self._values.get(name) or str(self.expand(default, key))
         if name not in self._values:
@@ -133,6 +149,11 @@ class Variables:
                 f"{key} uses the variable {name}, which is not set. Set it, or write ${{{name}:-default}}."
             )
         return self._values[name]
+
+    def _is_withheld(self, name: str) -> bool:
+        """A provider's base URL is a credential only if it holds a password."""
+        has_password = name.endswith("_BASE_URL") and "@" in self._values.get(name, "")
+        return self._withheld is not None and (has_password or bool(self._withheld.fullmatch(name)))
 
 
 def _is_sent_whole(key: str) -> bool:
