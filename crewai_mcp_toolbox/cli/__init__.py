@@ -4,7 +4,7 @@ import io
 import sys
 import warnings
 
-from .text import printable
+from .output import printable
 
 
 def main() -> None:

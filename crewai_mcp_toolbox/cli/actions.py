@@ -16,22 +16,24 @@ from ..schema import Parameter, Schema, parameters
 from ..schema.wording import as_json
 from ..settings import Setup
 from ..values.results import Resource, ResourceResult, ResourceTemplate, ToolResult, ToolSpec
-from . import files
 from .arguments import Given
+from .output import count, save
 from .servers import Servers
-from .text import count
 
 _SENTENCE_END = re.compile(r"(?<=\w\w[.!?])\s+(?=[A-Z])|\n\n")
 _MOST_NESTING = 3
-_MOST_OBJECTS = 40  # whose keys `args` lists; objects that refer to each other multiply out
+_MOST_OBJECTS = 40  # `args` opens no more than these, since objects that refer to each other multiply.
 
 
 @contextmanager
-def connected(servers: Servers, setup: Setup) -> Iterator["Actions"]:
+def connected(servers: Servers, setup: Setup, tool: str | None = None) -> Iterator["Actions"]:
+    """If ``tool`` is missing and a server is down, that server is reported as the cause."""
     with ExitStack() as stack:
         with servers.output.waiting(f"Starting {', '.join(spec.name for spec in setup.servers)}"):
             client = stack.enter_context(servers.started(setup))
-        for name in _down(client):
+        for name, why in _down(client).items():
+            if tool is not None and tool not in (each.name for each in client.list_tools()):
+                raise MCPProcessError(f"Server {name!r} may have {shorten(tool)!r}, but is down. {why}", server=name)
             servers.output.note(f"Server {name!r} did not start; `crewai-mcp doctor` says why.", "yellow")
         yield Actions(client, servers, several=len(setup.servers) > 1)
 
@@ -153,12 +155,6 @@ class Actions:
             self.client.restart(server)
         self.status()
 
-    def require(self, tool: str) -> None:
-        """For a client of just the servers that may have the tool: if it is missing, one that is down is the cause."""
-        if tool not in (each.name for each in self.client.list_tools()):
-            for name, why in _down(self.client).items():
-                raise MCPProcessError(f"Server {name!r} may have {shorten(tool)!r}, but is down. {why}", server=name)
-
     def _tool(self, name: str) -> ToolSpec:
         gateway = self.client.__gateway__()
         return gateway.block(gateway.settled_catalog).find(name).spec
@@ -187,7 +183,7 @@ class Actions:
             for text in texts if texts and all(texts) and "\n".join(texts) == result.text else [result.text]:
                 self._output.result(text)  # block by block, since each may be JSON
         if target is not None:
-            for path, size in files.save(result, target):
+            for path, size in save(result, target):
                 self._output.note(f"Saved {count(size, 'byte')} to {path}")
         elif binary and not self._output.as_json:
             self._output.note("Binary content is saved by `call` and `read` with --output PATH.")

@@ -1,8 +1,8 @@
 """The commands and their help. The SDK is imported only once one of them runs."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,11 +13,12 @@ from ..exceptions import MCPConfigError, MCPToolError
 from ..settings.lock_file import DEFAULT_NAME
 from ..version import __version__
 from .options import Common
-from .output import Output
+from .output import Output, check_target
 
 if TYPE_CHECKING:
     from ..settings import Setup
     from .actions import Actions
+    from .servers import Servers
 
 Command = Callable[..., int | None]
 Tool = Annotated[str, typer.Argument(metavar="TOOL", help="The tool's exact name.", show_default=False)]
@@ -97,17 +98,22 @@ _VERSION = inspect.Parameter("version", inspect.Parameter.KEYWORD_ONLY, default=
 app.callback()(_with_common(_root, [_VERSION]))
 
 
-@contextmanager
-def _connected(common: Common, *, tool: str | None = None, owner: str | None = None) -> Iterator["Actions"]:
+def _servers(common: Common) -> "Servers":
+    """For a command that a person types, and whose calls therefore need no further approval."""
+    from .servers import Servers
+
+    return Servers(common, Output(common.as_json), attended=True)
+
+
+def _connected(
+    common: Common, *, tool: str | None = None, owner: str | None = None
+) -> AbstractContextManager["Actions"]:
     """With a ``tool`` or an ``owner``, only the server that it needs is started."""
     from .actions import connected
 
-    servers = common.servers()
+    servers = _servers(common)
     setup = servers.setup_for(tool) if tool is not None else servers.setup(None if owner is None else [owner])
-    with connected(servers, setup) as actions:
-        if tool is not None and not all(spec.required for spec in setup.servers):
-            actions.require(tool)
-        yield actions
+    return connected(servers, setup, tool)
 
 
 def _for_each_account(common: Common, server: str | None, action: Callable[["Setup", Output], bool]) -> int:
@@ -116,7 +122,7 @@ def _for_each_account(common: Common, server: str | None, action: Callable[["Set
 
     if is_url(server):
         common, server = replace(common, server=server), None
-    servers, codes, done = common.servers(), [], []
+    servers, codes, done = _servers(common), [], []
     names = [server] if server is not None else servers.remotes()
     if names == []:
         raise MCPConfigError("No server of the file has a URL, so none has a sign-in.")
@@ -160,7 +166,6 @@ def show_arguments(common: Common, tool: Tool) -> None:
 def call(common: Common, tool: Tool, pairs: Pairs = None, json_text: Json = None, output: Target = None) -> None:
     """Call a tool once. Values are converted by its schema."""
     from .arguments import from_words
-    from .files import check_target
 
     given = from_words(pairs or [], json_text)
     check_target(output)
@@ -183,8 +188,6 @@ def read(
     owner: Owner = None,
 ) -> None:
     """Read a resource."""
-    from .files import check_target
-
     check_target(output)
     with _connected(common, owner=owner) as actions:
         actions.read(uri, owner, output)
@@ -226,7 +229,7 @@ def doctor(common: Common) -> int:
     """Start each server, and report how it did and what to fix."""
     from .doctor import examine_all
 
-    return examine_all(common.servers())
+    return examine_all(_servers(common))
 
 
 @_command("lock")
@@ -239,7 +242,7 @@ def lock(
     """Record each server's instructions and tools, for lock= to hold it to."""
     from . import locking
 
-    return locking.lock(common.servers(), file, check=check, elicitation=elicitation)
+    return locking.lock(_servers(common), file, check=check, elicitation=elicitation)
 
 
 @_command("login")

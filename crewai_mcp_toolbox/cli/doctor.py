@@ -16,9 +16,8 @@ from ..process import find_program
 from ..schema import Schema
 from ..settings import Program, ServerSpec, Setup
 from ..values.results import ToolSpec
-from .output import BAD_USAGE, UNREACHABLE, Output, advice, message_of
+from .output import BAD_USAGE, UNREACHABLE, Output, advice, count, message_of
 from .servers import Servers
-from .text import count
 
 _MOST_WARNINGS = 20
 _BYTES_PER_TOKEN = 4

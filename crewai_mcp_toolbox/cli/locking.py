@@ -7,8 +7,8 @@ from ..exceptions import MCPConfigError
 from ..settings.lock_file import Lock, read_lock, write_lock
 from ..tools.lock import differences
 from ..tools.operating import record
+from .output import count
 from .servers import Servers
-from .text import count
 
 DIFFERENT = 1
 

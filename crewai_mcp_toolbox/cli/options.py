@@ -3,17 +3,12 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from ..exceptions import MCPConfigError
 from ..settings.config import check_seconds
-from .output import Output
-
-if TYPE_CHECKING:
-    from ..settings import Setup
-    from .servers import Servers
 
 DEFAULT_TIMEOUT = 30.0
 DEFAULT_FILE = "./mcp.json"
@@ -34,7 +29,7 @@ def _header(text: str) -> tuple[str, str]:
 
 
 def _checked_by(read: Callable[[str], object]) -> Callable[[list[str] | None], list[str]]:
-    """Refuse while parsing, before the stray half of an unquoted secret is quoted back as an unknown word."""
+    """Check an option while it is parsed. Later, the second half of an unquoted secret would be shown in an error."""
 
     def check(texts: list[str] | None) -> list[str]:
         for text in texts or ():
@@ -44,45 +39,27 @@ def _checked_by(read: Callable[[str], object]) -> Callable[[list[str] | None], l
     return check
 
 
-def _option(*names: str, metavar: str, help: str, **more: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False, rich_help_panel="Server", **more)
+def _option(metavar: str, help: str, *names: str, read: Callable[[str], object] | None = None) -> Any:
+    check = read and _checked_by(read)
+    return typer.Option(
+        *names, metavar=metavar, help=help, show_default=False, rich_help_panel="Server", callback=check
+    )
+
+
+_ENV = _option("NAME=VALUE", "A variable for a command; NAME alone passes yours on. Repeatable.", read=_variable)
+_HEADER = _option('"NAME: VALUE"', "A header for a URL. Repeatable.", read=_header)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Common:
-    server: Annotated[str | None, _option("--server", "-s", metavar="TEXT", help="A command, in quotes, or a URL.")] = (
-        None
-    )
-    directory: Annotated[
-        str | None, _option("--directory", metavar="DIR", help="Serve this directory's files, through npx.")
-    ] = None
-    config: Annotated[
-        str | None, _option("--config", metavar="FILE", help=f"Any host's config file. Else {DEFAULT_FILE}.")
-    ] = None
-    only: Annotated[
-        list[str] | None, _option("--only", metavar="NAME", help="Just this server of the file. Repeatable.")
-    ] = None
-    env: Annotated[
-        list[str] | None,
-        _option(
-            "--env",
-            metavar="NAME=VALUE",
-            help="A variable for a command; NAME alone passes yours on. Repeatable.",
-            callback=_checked_by(_variable),
-        ),
-    ] = None
-    header: Annotated[
-        list[str] | None,
-        _option(
-            "--header", metavar='"NAME: VALUE"', help="A header for a URL. Repeatable.", callback=_checked_by(_header)
-        ),
-    ] = None
-    timeout: Annotated[
-        float | None, _option("--timeout", metavar="SECONDS", help="Time to answer. Else TOOL_TIMEOUT, else 30.")
-    ] = None
-    startup_timeout: Annotated[
-        float | None, _option("--startup-timeout", metavar="SECONDS", help="Time to start. Else 60.")
-    ] = None
+    server: Annotated[str | None, _option("TEXT", "A command, in quotes, or a URL.", "--server", "-s")] = None
+    directory: Annotated[str | None, _option("DIR", "Serve this directory's files, through npx.")] = None
+    config: Annotated[str | None, _option("FILE", f"Any host's config file. Else {DEFAULT_FILE}, if you agree.")] = None
+    only: Annotated[list[str] | None, _option("NAME", "Just this server of the file. Repeatable.")] = None
+    env: Annotated[list[str] | None, _ENV] = None
+    header: Annotated[list[str] | None, _HEADER] = None
+    timeout: Annotated[float | None, _option("SECONDS", "Time to answer. Else TOOL_TIMEOUT, else 30.")] = None
+    startup_timeout: Annotated[float | None, _option("SECONDS", "Time to start. Else 60.")] = None
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False
 
     def then(self, later: "Common") -> "Common":
@@ -95,14 +72,6 @@ class Common:
             else:
                 merged[field.name] = first if second is None or second is False else second
         return Common(**merged)
-
-    def servers(self) -> "Servers":
-        from .servers import Servers
-
-        return Servers(self, Output(self.as_json))
-
-    def setup(self) -> "Setup":
-        return self.servers().setup()
 
     def variables(self) -> dict[str, str]:
         return dict(map(_variable, self.env or ()))
@@ -123,8 +92,6 @@ class Common:
 
 def _seconds(source: str, value: str | float) -> float:
     try:
-        seconds = float(value)
-        check_seconds(source, seconds)
-    except ValueError:  # which MCPConfigError is too
+        return check_seconds(source, float(value))
+    except ValueError:  # MCPConfigError is one too.
         raise MCPConfigError(f"{source} must be a positive number of seconds, such as 45; got {value!r}.") from None
-    return seconds

@@ -1,12 +1,17 @@
-"""All printing: results to stdout, everything else to stderr, and no text ever read as markup."""
+"""All output. Results go to stdout or a file and the rest to stderr. No text is ever read as markup."""
 
 import getpass
+import itertools
 import json
 import math
+import mimetypes
+import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -18,16 +23,25 @@ from rich.table import Table
 from rich.text import Text
 
 from .. import exceptions
-from ..exceptions import MCPConnectionError, MCPProcessError, MCPTimeoutError, MCPToolError, MCPToolExecutionError
+from ..exceptions import (
+    MCPConfigError,
+    MCPConnectionError,
+    MCPProcessError,
+    MCPTimeoutError,
+    MCPToolError,
+    MCPToolExecutionError,
+)
 from ..helpers.text import shorten
 from ..values.events import Progress
-from ..values.results import Content
-from .text import indented_json, printable
+from ..values.results import Content, ResourceResult, ToolResult
 
 TOOL_ERROR, BAD_USAGE, UNREACHABLE = 1, 2, 3
 
-_MOST_COLOURED = 100_000  # characters; colouring more takes seconds
-_UNWRAPPED = 10_000  # columns, so that a row in a pipe is one line
+_MOST_COLOURED = 100_000  # To colour more characters than this takes seconds.
+_UNWRAPPED = 10_000  # With this many columns, a row in a pipe is one line.
+# Control characters other than tab and newline, the marks that reorder a line, and lone surrogates.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s{}\[\],:"]+')
 _SIGN_IN = 'Sign in with `crewai-mcp login`, or give --header "Authorization: Bearer TOKEN".'
 _OUR_WORDS = {
     "per_call_timeout": "--timeout",
@@ -154,6 +168,72 @@ class Output:
         yield
         if bar:
             bar.start()
+
+
+def check_target(target: Path | None) -> None:
+    """Check ``--output`` before the call, since the call may do something that cannot be repeated."""
+    if target is None:
+        return
+    if not os.path.isdir(target.parent):
+        raise MCPConfigError(f"--output: there is no directory {target.parent}. Create it. Nothing was sent.")
+    if not os.access(target if os.path.exists(target) else target.parent, os.W_OK):
+        raise MCPConfigError(f"--output: {target} cannot be written. Choose another path. Nothing was sent.")
+
+
+def save(result: ToolResult | ResourceResult, target: Path) -> Iterator[tuple[Path, int]]:
+    """Each binary block, or the text if there is none. Only the very file that was named is ever overwritten."""
+    blocks = [(block.data, block.mime_type) for block in result.content if block.data is not None]
+    try:
+        for index, (data, kind) in enumerate(blocks or [(result.text.encode(errors="replace"), "text/plain")]):
+            suffix = mimetypes.guess_extension((kind or "").partition(";")[0]) or ".bin"
+            path = target / f"result{suffix}" if target.is_dir() else target
+            if index or path != target:
+                path = _unused(path)
+            path.write_bytes(data)
+            yield path, len(data)
+    except OSError as error:
+        words = f"The server answered, but {target} could not be written ({error.strerror}). Choose another --output."
+        raise MCPConfigError(words) from None
+
+
+def _unused(path: Path) -> Path:
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], numbered) if not os.path.lexists(each))
+
+
+def printable(text: str) -> str:
+    """What a terminal would obey is spelt out, as JSON spells it, so that JSON text stays valid."""
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def indented_json(text: str) -> str | None:
+    """A JSON object or array, indented; or None for other text."""
+    try:
+        if not isinstance(json.loads(text, parse_int=str, parse_float=str), dict | list):
+            return None
+    except (ValueError, RecursionError):
+        return None
+    return "".join(_laid_out(text))
+
+
+def _laid_out(text: str) -> Iterator[str]:
+    """Token by token, since loading and dumping would round numbers and drop repeated keys."""
+    depth = 0
+    for token in _JSON_TOKEN.findall(text):
+        if token in ("{", "[", ","):
+            depth += token != ","
+            yield f"{token}\n{'  ' * depth}"
+        elif token in ("}", "]"):
+            depth -= 1
+            yield f"\n{'  ' * depth}{token}"
+        elif token.startswith('"'):
+            yield json.dumps(json.loads(token), ensure_ascii=False) if "\\u" in token else token
+        else:
+            yield ": " if token == ":" else "".join(token.split())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _console(*, stderr: bool) -> Console:

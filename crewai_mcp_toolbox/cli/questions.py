@@ -1,16 +1,24 @@
-"""Asks the person at the terminal: a server's questions, and a config file's inputs."""
+"""Asks the person at the terminal: a server's questions, a config file's inputs, and whether to run a file."""
 
 import contextlib
+import hashlib
+import json
+import os
 import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+import platformdirs
+
 from ..exceptions import MCPConfigError
+from ..helpers.redaction import Redactor, secrets_in
 from ..helpers.threads import settle
 from ..schema import Parameter, Schema, parameters
 from ..schema.wording import as_json
+from ..settings.config_file import ConfigFile
+from ..settings.documents import plain
 from ..values.events import Elicitation
 from .arguments import Given
 from .output import Output
@@ -19,7 +27,8 @@ T = TypeVar("T")
 Answer = dict[str, Any] | None
 
 _YES_OR_NO = {"y": "true", "yes": "true", "n": "false", "no": "false"}
-_WAKE_SECONDS = 0.5  # on Windows, Ctrl-C does not end a wait
+_WAKE_SECONDS = 0.5  # On Windows, Ctrl-C does not end a wait.
+_TRUST_VERSION = 1
 
 
 def on_terminal() -> bool:
@@ -32,7 +41,7 @@ class Questions:
     def __init__(self, output: Output) -> None:
         self._output = output
         self._inbox: SimpleQueue[tuple[Elicitation, Future[Answer]] | None] = SimpleQueue()
-        self._over = Future[None]()  # done while no request of ours is waiting
+        self._over = Future[None]()  # It is done whenever no request of ours is under way.
         self._over.set_result(None)
 
     def on_elicit(self, question: Elicitation) -> Answer:
@@ -61,7 +70,7 @@ class Questions:
             output.note(f"Server {question.server!r} asks: {question.message}", "bold")
             try:
                 if not (wanted := parameters(schema)):
-                    return {} if _YES_OR_NO.get(output.ask("Agree? [y/N]").strip().lower()) == "true" else None
+                    return {} if _agrees(output, "Agree?") else None
                 output.note("Ctrl-D declines.")
                 return {name: value for each in wanted for name, value in self._field(schema, each).items()}
             except EOFError:
@@ -101,3 +110,37 @@ def ask_input(output: Output, name: str, definition: Mapping[str, Any]) -> str:
     if default is None:
         raise MCPConfigError(f"${{input:{name}}} has no value. Answer on a terminal, or write ${{env:NAME}} there.")
     return str(default)
+
+
+def confirm_file(output: Output, file: ConfigFile) -> None:
+    """Ask before running a file that the user did not name. It may have come with a folder that was just cloned."""
+    refusal = MCPConfigError(f"./{file.path.name} was not run. Read it, and then name it: --config {file.path.name}")
+    if not (on_terminal() and sys.stderr.isatty()):
+        raise refusal
+    folder = platformdirs.user_data_path("crewai-mcp-toolbox", appauthor=False) / "trusted"
+    record = folder / f"{hashlib.sha256(os.fsencode(file.path)).hexdigest()}.json"
+    digest = hashlib.sha256(ascii(file.text).encode()).hexdigest()
+    answer = json.dumps({"version": _TRUST_VERSION, "path": str(file.path), "sha256": digest}).encode()
+    with contextlib.suppress(OSError):
+        if record.read_bytes() == answer:
+            return
+    output.note(f"{file.path} is new or has changed. Its servers run with your rights, and can use your variables.", "")
+    for name, entry in file.entries.items():
+        output.note(json.dumps(name), "bold")
+        for key, value in plain(entry).items():
+            if key in ("env", "headers", "oauth") and isinstance(value, dict):  # Hide keys, but show ${VARIABLES}.
+                value = Redactor(each for each in secrets_in(value) if "${" not in each[1]).within(value)
+            output.note(f"  {json.dumps(key)}: {json.dumps(value)}", "")
+    if not _agrees(output, "Run them?"):
+        raise refusal
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        record.write_bytes(answer)
+    except OSError as error:
+        output.note(f"Your answer cannot be saved in {folder} ({error.strerror}).", "yellow")
+
+
+def _agrees(output: Output, question: str) -> bool:
+    with contextlib.suppress(EOFError):
+        return output.ask(f"{question} [y/N]").strip().lower() in ("y", "yes")
+    return False

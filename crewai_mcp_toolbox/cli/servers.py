@@ -20,13 +20,23 @@ from ..values.events import Event
 from .accounts import with_stored_token
 from .options import DEFAULT_FILE, DEFAULT_TIMEOUT, Common
 from .output import Output
-from .questions import Questions, ask_input, on_terminal
+from .questions import Questions, ask_input, confirm_file, on_terminal
 
 
 class Servers:
-    """Nothing is read of a server until a command wants it, so that a broken one blocks no other."""
+    """Nothing is read of a server until a command wants it, so that a broken one blocks no other.
 
-    def __init__(self, common: Common, output: Output, on_event: Callable[[Event], object] | None = None) -> None:
+    ``attended`` says that a person types each call. That is the yes which a config file's "ask" rule wants.
+    """
+
+    def __init__(
+        self,
+        common: Common,
+        output: Output,
+        on_event: Callable[[Event], object] | None = None,
+        *,
+        attended: bool = False,
+    ) -> None:
         self.output = output
         self.questions = Questions(output)
         self._common = common
@@ -36,10 +46,10 @@ class Servers:
             "headers": common.headers() or None,
             "config": {"per_call_timeout": DEFAULT_TIMEOUT},
             "on_event": on_event,
-            "on_elicit": self.questions.on_elicit if on_terminal() else None,
+            "on_elicit": self.questions.on_elicit if attended and on_terminal() else None,
+            "approve": (lambda call: True) if attended else None,
         }
-        path = _file_of(common, output)
-        self._file = None if path is None else ConfigFile(path, partial(ask_input, output))
+        self._file = _file_of(common, output)
         self._prefixes = {} if self._file is None else self._file.prefixes()
         self._only = None if self._file is None or not common.only else self._file.known(common.only)
 
@@ -49,7 +59,7 @@ class Servers:
         return self._only is not None
 
     def setup(self, names: Collection[str] | None = None) -> Setup:
-        """Those that ``--only`` picks; or these of a file's."""
+        """The named servers of the file, or else all those that the options pick."""
         if self._file is None:
             options = {**self._options, "directory_path": self._common.directory}
             setup = read_options(self._common.server, None, options)
@@ -61,7 +71,7 @@ class Servers:
         return replace(setup, servers=tuple(map(with_stored_token, specs)))
 
     def setup_for(self, tool: str) -> Setup:
-        """The server that has the tool. Where its name leaves several, each may be broken."""
+        """The server that has the tool. If several could have it, all start and none is required."""
         if self._file is None:
             return self.setup()
         if not (names := list(filter(self._picked, self._file.may_have(tool)))):
@@ -91,7 +101,7 @@ class Servers:
         return client_of(_with(replace(setup, tailor=()), tailor=()) if self._tailors_later(setup) else setup)
 
     def _tailors_later(self, setup: Setup) -> bool:
-        """A rule for all servers may be meant for one that is not started, which shows only once tools are listed."""
+        """A shared rule may be meant for a server that is not started. Only the listed tools can tell, so it waits."""
         return bool(setup.tailor) and len(setup.servers) < len(self._prefixes)
 
     def _names(self, rule: Rule, setup: Setup) -> bool:
@@ -111,11 +121,12 @@ class Servers:
         return True
 
 
-def _file_of(common: Common, output: Output) -> str | None:
+def _file_of(common: Common, output: Output) -> ConfigFile | None:
     given = 3 - [common.server, common.directory, common.config].count(None)
     if not given and os.path.isfile(DEFAULT_FILE):
+        confirm_file(output, file := ConfigFile(DEFAULT_FILE, partial(ask_input, output)))
         output.note(f"Using {DEFAULT_FILE}")
-        return DEFAULT_FILE
+        return file
     if given != 1:
         ways = 'Give exactly one of --server "command or URL", --directory DIR and --config FILE.'
         raise MCPConfigError(ways if given else f"There is no {DEFAULT_FILE}. {ways}")
@@ -123,7 +134,7 @@ def _file_of(common: Common, output: Output) -> str | None:
         raise MCPConfigError("--env is for a command and --header is for a URL. Remove the one that does not fit.")
     if common.config is None and common.only:
         raise MCPConfigError("--only picks among the servers of a file. Remove it, or give --config FILE.")
-    return common.config
+    return None if common.config is None else ConfigFile(common.config, partial(ask_input, output))
 
 
 def _with(setup: Setup, **changes: Any) -> Setup:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..exceptions import MCPConfigError
 from ..helpers.text import suggest
-from .documents import read_document, section
+from .documents import parse_document, read_text, section
 from .hosts.base import is_entry, is_remote
 from .hosts.dialects import host_of
 from .hosts.entry import expand_pins
@@ -35,22 +35,23 @@ class ConfigFile:
     def __init__(self, path: str | os.PathLike[str], inputs: Inputs = None) -> None:
         self.path = Path(as_path("The config file's path", path))
         with self._errors():
-            self._host = host_of(self.path, read_document(self.path))
+            self.text = read_text(self.path)
+            self._host = host_of(self.path, parse_document(self.text, self.path))
             self._answers = Answers(inputs, self._host.inputs())
             if not (entries := self._host.entries()):
                 raise MCPConfigError("the file has no servers. Add one under mcpServers, or name another file.")
             permitted = self._host.permitted(entries)
-            self._entries = {name: entries[name] for name in permitted if self._enabled(name, entries[name])}
-            if not self._entries:
+            self.entries = {name: entries[name] for name in permitted if self._enabled(name, entries[name])}
+            if not self.entries:
                 raise MCPConfigError("no server is enabled. Add one, or take away what disables or excludes one.")
             self._host.warn_of_unknown_servers(entries)
 
     def prefixes(self) -> dict[str, str]:
         """Each enabled server's name, and what its tools' names begin with where code gives no ``prefix``."""
         prefixes = {}
-        for name, entry in self._entries.items():
+        for name, entry in self.entries.items():
             own = entry.get("prefix")
-            prefix = own if isinstance(own, str) else name if len(self._entries) > 1 else ""
+            prefix = own if isinstance(own, str) else name if len(self.entries) > 1 else ""
             prefixes[name] = prefix and prefix.removesuffix("_") + "_"
         return prefixes
 
@@ -58,13 +59,13 @@ class ConfigFile:
         """The names, if each is an enabled server's."""
         with self._errors():
             for name in names:
-                if name not in self._entries:
-                    raise MCPConfigError(f"no enabled server is named {name!r}. {suggest(name, self._entries)}")
+                if name not in self.entries:
+                    raise MCPConfigError(f"no enabled server is named {name!r}. {suggest(name, self.entries)}")
         return names
 
     def remotes(self) -> list[str]:
         """The servers that have a URL."""
-        return [name for name, entry in self._entries.items() if is_remote(entry)]
+        return [name for name, entry in self.entries.items() if is_remote(entry)]
 
     def may_have(self, tool: str) -> list[str]:
         """The servers that a tool of this name could belong to, by their prefixes and by what ``tailor`` renames."""
@@ -76,7 +77,7 @@ class ConfigFile:
         def renamed(holder: Mapping[str, Any]) -> list[str]:
             return [old for old, changes in section(holder, "tailor").items() if section(changes).get("name") == tool]
 
-        found = by_prefix(tool) + [name for name, entry in self._entries.items() if renamed(entry)]
+        found = by_prefix(tool) + [name for name, entry in self.entries.items() if renamed(entry)]
         found += [server for pattern in renamed(self._host.document) for server in by_prefix(pattern) or prefixes]
         return list(dict.fromkeys(found))
 
@@ -86,9 +87,9 @@ class ConfigFile:
             if "servers" in options:
                 raise MCPConfigError("servers cannot be given beside a file; the file names them.")
             servers, prefixes = {}, self.prefixes()
-            for name in (name for name in self._entries if only is None or name in only):
+            for name in (name for name in self.entries if only is None or name in only):
                 with _naming(name):
-                    servers[name] = self._host.server(name, self._entries[name], self._answers, options)
+                    servers[name] = self._host.server(name, self.entries[name], self._answers, options)
                 if options.get("prefix") is None:
                     servers[name].setdefault("prefix", prefixes[name])
             cwd = options.get("cwd") or self._host.project

@@ -39,9 +39,8 @@ def repeated(value: object) -> list[str]:
     return value.repeated if isinstance(value, _Members) else []
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def parse_document(text: str, path: Path) -> dict[str, Any]:
     """Fractions come back as Decimal, so that the 3.10 in an argument does not turn into 3.1."""
-    text = read_text(path)
     document = _parse_toml(text) if path.suffix.lower() == ".toml" else _parse_json(text)
     if not isinstance(document, dict):
         raise MCPConfigError('the file should hold an object, such as {"mcpServers": {...}}.')

@@ -12,7 +12,8 @@ import pytest
 
 from crewai_mcp_toolbox.cli.arguments import from_words
 from crewai_mcp_toolbox.cli.options import Common
-from crewai_mcp_toolbox.cli.text import indented_json, printable
+from crewai_mcp_toolbox.cli.output import Output, indented_json, printable
+from crewai_mcp_toolbox.cli.servers import Servers
 from crewai_mcp_toolbox.exceptions import MCPConfigError, MCPToolInputError
 from support import CALCULATOR, Service, free_port, needs_signals, run_python, until
 
@@ -45,6 +46,10 @@ def cli(*words, code=0, stdin="", env=None):
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def servers_of(**options):
+    return Servers(Common(**options), Output(as_json=False))
 
 
 def on(server):
@@ -177,14 +182,14 @@ def test_a_mistyped_secret_is_not_echoed(words):
 )
 def test_bad_server_options(options, message):
     with pytest.raises(MCPConfigError, match=message):
-        Common(**options).setup()
+        servers_of(**options).setup()
 
 
 def test_the_timeout_is_the_option_then_the_variable_then_the_file_then_30(monkeypatch, tmp_path):
     file = str(write_config(tmp_path, a={"command": "a", "config": {"per_call_timeout": 300}}, b={"command": "b"}))
 
     def limits(**options):
-        return [spec.config.per_call_timeout for spec in Common(config=file, **options).setup().servers]
+        return [spec.config.per_call_timeout for spec in servers_of(config=file, **options).setup().servers]
 
     monkeypatch.delenv("TOOL_TIMEOUT", raising=False)
     assert limits() == [300, 30]
@@ -196,8 +201,8 @@ def test_the_timeout_is_the_option_then_the_variable_then_the_file_then_30(monke
 
 
 def test_directory_and_header_describe_their_servers(tmp_path):
-    assert Common(directory=str(tmp_path)).setup().servers[0].target.directory == str(tmp_path)
-    remote = Common(server="http://127.0.0.1/mcp", header=["X-Key: a:b"]).setup().servers[0].target
+    assert servers_of(directory=str(tmp_path)).setup().servers[0].target.directory == str(tmp_path)
+    remote = servers_of(server="http://127.0.0.1/mcp", header=["X-Key: a:b"]).setup().servers[0].target
     assert remote.headers == {"X-Key": "a:b"}
 
 

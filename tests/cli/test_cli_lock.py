@@ -16,19 +16,20 @@ def test_lock_records_the_servers_and_check_shows_what_changed(faulty, tmp_path,
     a, b = faulty({"tools": [READ]}), faulty({"tools": [SEND]})
     config, lock = write_config(tmp_path, a=a.entry, b=b.entry), tmp_path / "mcp.lock.json"
     monkeypatch.chdir(tmp_path)
-    assert "Wrote 2 tools of 2 servers" in cli("lock").stderr
+    assert "Wrote 2 tools of 2 servers" in cli("--config", config, "lock").stderr
     with MCPClient.from_file(config, lock=lock) as client:
         assert [tool.name for tool in client.list_tools()] == ["a_read", "b_send"]
     written = lock.read_bytes()
     a.plan({"tools": [{**READ, "description": "Read a note.\u200b"}]})
     assert (
-        cli("lock", "--check", code=1).stdout == '~ a.tools.read.description: "Read a note." -> "Read a note.\\u200b"\n'
+        cli("--config", config, "lock", "--check", code=1).stdout
+        == '~ a.tools.read.description: "Read a note." -> "Read a note.\\u200b"\n'
     )
-    assert json.loads(cli("lock", "--check", "--only", "b", "--json").stdout)["differences"] == []
+    assert json.loads(cli("--config", config, "lock", "--check", "--only", "b", "--json").stdout)["differences"] == []
     b.plan({"exit": 1})
-    cli("lock", code=3)
+    cli("--config", config, "lock", code=3)
     assert lock.read_bytes() == written
-    cli("lock", "--only", "a")
+    cli("--config", config, "lock", "--only", "a")
     assert json.loads(lock.read_text())["servers"]["b"] == json.loads(written)["servers"]["b"]
     assert lock.read_bytes() != written
 

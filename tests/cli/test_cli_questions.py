@@ -2,7 +2,7 @@
 
 import json
 
-from test_cli import COMMAND, cli, on
+from test_cli import COMMAND, cli, on, write_config
 from test_shell import Terminal, needs_tmux, shell_on
 
 from support import until
@@ -84,3 +84,28 @@ def test_inputs_are_asked_for_on_a_terminal_and_a_password_is_not_shown(faulty, 
         assert "hunter2" not in terminal.screen()
     got = json.loads(saved.read_text())["env"]
     assert [got[name] for name in env] == ["hunter2", "us", "info"]
+
+
+@needs_tmux
+def test_a_folders_own_file_runs_only_after_a_yes_which_lasts_until_it_changes(
+    faulty, tmp_path, monkeypatch, own_tokens
+):
+    server = faulty()
+    entry = {**server.entry, "env": {"API_KEY": "hunter2-secret", "MY_TOKEN": "${PATH}"}}
+    write_config(tmp_path, a=entry)
+    monkeypatch.chdir(tmp_path)
+
+    def run(answer, code):
+        with Terminal([*COMMAND, "list"]) as terminal:
+            if answer is not None:
+                terminal.ends_with("Run them? [y/N]")
+                shown = "".join(terminal.screen().split())
+                assert "faulty.py" in shown and "${PATH}" in shown and "hunter2" not in shown
+                terminal.press(answer, "Enter")
+            terminal.shows(f"exit={code}")
+        return len(server.launches())
+
+    assert "--config mcp.json" in cli("list", code=2).stderr
+    assert [run("", 2), run("y", 0), run(None, 0)] == [0, 1, 2]
+    write_config(tmp_path, a={**entry, "inherit_env": True})
+    assert run("n", 2) == 2

@@ -5,10 +5,9 @@ import shlex
 import sys
 
 import pytest
-from test_cli import cli, row, write_config
+from test_cli import cli, row, servers_of, write_config
 
 from crewai_mcp_toolbox import MCPConfigError, MCPToolNotFoundError
-from crewai_mcp_toolbox.cli.options import Common
 from servers.issuer import Issuer
 
 # No semicolon: on Windows it would separate two browsers.
@@ -26,14 +25,20 @@ def issuer(own_tokens, monkeypatch):
         yield issuer
 
 
-def test_the_default_file_is_named_and_only_keeps_the_tools_names(faulty, tmp_path, monkeypatch):
+def test_only_keeps_the_tools_names(faulty, tmp_path, monkeypatch):
     a, b = faulty({"tools": ["x"]}), faulty()
     write_config(tmp_path, a={**a.entry, "env": {"KEY": "$PLAIN"}}, b=b.entry)
     monkeypatch.chdir(tmp_path)
-    done = cli("--only", "a", "list", "--json")
+    done = cli("--config", "mcp.json", "--only", "a", "list", "--json")
     assert ([each["name"] for each in json.loads(done.stdout)], b.launches()) == (["a_x"], [])
-    using, warning = done.stderr.splitlines()
-    assert using == "Using ./mcp.json" and warning.startswith("Warning: Server 'a' gets env.KEY")
+    assert done.stderr.startswith("Warning: Server 'a' gets env.KEY")
+
+
+def test_a_typed_call_is_the_yes_that_a_file_asks_for(faulty, tmp_path):
+    server, file = faulty(), tmp_path / "opencode.json"
+    file.write_text(json.dumps({"mcp": {"a": {"type": "local", **server.entry}}, "permission": "ask"}))
+    assert cli("--config", file, "call", "echo").stdout == "{}\n"
+    assert servers_of(config=str(file)).setup().servers[0].approve is None
 
 
 def test_call_starts_only_its_server_with_the_rules_that_concern_it(faulty, tmp_path):
@@ -60,7 +65,7 @@ def test_a_tools_server_is_told_from_its_name(tmp_path):
     file = str(write_config(tmp_path, git=run, git_hub=run, notes=renaming))
 
     def needed(name, **options):
-        return [spec.name for spec in Common(config=file, **options).servers().setup_for(name).servers]
+        return [spec.name for spec in servers_of(config=file, **options).setup_for(name).servers]
 
     assert (needed("git_log"), needed("n_x"), needed("lookup")) == (["git"], ["notes"], ["notes"])
     assert (needed("git_hub_x"), needed("git_hub_x", only=["git_hub"])) == (["git", "git_hub"], ["git_hub"])
@@ -69,7 +74,7 @@ def test_a_tools_server_is_told_from_its_name(tmp_path):
     with pytest.raises(MCPConfigError, match="Did you mean 'notes'"):
         needed("n_x", only=["note"])
     with pytest.raises(MCPConfigError, match="--only picks among the servers of a file"):
-        Common(server="run", only=["git"]).setup()
+        servers_of(server="run", only=["git"]).setup()
 
 
 def test_doctor_reports_clashes_and_sizes(faulty, tmp_path):
@@ -93,7 +98,7 @@ def test_login_saves_a_token_that_is_used_until_logout(issuer):
     issuer.generation += 1  # revoked
     assert "has ended" in cli("-s", url, "list", code=3).stderr
     assert "Signed out" in cli("-s", url, "logout").stderr
-    assert Common(server=url).setup().servers[0].target.auth is None
+    assert servers_of(server=url).setup().servers[0].target.auth is None
     assert len(issuer.asked("/authorize")) == 1
 
 

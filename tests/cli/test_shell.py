@@ -10,7 +10,7 @@ import uuid
 import pytest
 
 from crewai_mcp_toolbox.cli.arguments import from_line
-from crewai_mcp_toolbox.cli.phrases import understand
+from crewai_mcp_toolbox.cli.shell import understand
 from crewai_mcp_toolbox.exceptions import MCPToolInputError
 from support import BARE_PYTHON, alive, kill, need, until, windows_lacks
 

@@ -12,7 +12,7 @@ from test_hosts import HOSTS, SAMPLES
 
 from crewai_mcp_toolbox import MCPClient, MCPConfig, MCPConfigError, OAuth
 from crewai_mcp_toolbox.settings import config_file, read_options
-from crewai_mcp_toolbox.settings.documents import read_document
+from crewai_mcp_toolbox.settings.documents import parse_document
 from crewai_mcp_toolbox.settings.options import KEYS
 
 IN_FILES = [None, True, -1, 10**400, "", "\0", [], [7], [[]], {}, {"cls": {}}]
@@ -45,9 +45,10 @@ def places(value):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("sample", HOSTS)
 def test_any_value_anywhere_in_a_file(sample, monkeypatch, tmp_path):
-    document = read_document(SAMPLES / sample)
+    document = parse_document((SAMPLES / sample).read_text("utf-8"), Path(sample))
     monkeypatch.setenv("NOTES_TOKEN", "t0ken")
-    monkeypatch.setattr(config_file, "read_document", lambda _: document)
+    monkeypatch.setattr(config_file, "parse_document", lambda *_: document)
+    monkeypatch.setattr(config_file, "read_text", str)
     for holder, key in list(places(document)):
         right = holder[key]
         for odd in IN_FILES:
