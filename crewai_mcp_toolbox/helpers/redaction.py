@@ -73,7 +73,7 @@ class Redactor:
         with self._lock:
             before = set(self._learned)
             for secret in secrets:
-                self._learned[secret] = self._learned.pop(secret, None) or _masks([secret])
+                self._learned[secret] = self._learned.pop(secret, {}) or _masks([secret])
             while len(self._learned) > _MOST_LEARNED:
                 del self._learned[next(iter(self._learned))]
             if before != self._learned.keys():
@@ -157,7 +157,8 @@ def _replaced(text: str, masks: Mapping[str, str]) -> str:
         while start >= 0:
             spans.append((start, -len(spelling), mask))
             start = text.find(spelling, start + len(spelling))
-    kept, position = [], 0
+    kept: list[str] = []
+    position = 0
     for start, minus_length, mask in sorted(spans):
         if start >= position:
             kept += (text[position:start], mask)

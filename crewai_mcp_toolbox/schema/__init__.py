@@ -1,10 +1,9 @@
 """All that is done with a tool's JSON Schema: judging, repairing, typing and showing. No I/O."""
 
-from .aliases import Aliases
 from .document import Schema
 from .models import build_model
-from .repair import fit
-from .shown import plain_schema, strict_schema
+from .repair import fit, meaningful_nulls
+from .shown import Aliases, plain_schema, strict_schema, without_arguments
 from .values import snapshot
 from .wording import Parameter, parameters, refusal
 
@@ -14,9 +13,11 @@ __all__ = [
     "Schema",
     "build_model",
     "fit",
+    "meaningful_nulls",
     "parameters",
     "plain_schema",
     "refusal",
     "snapshot",
     "strict_schema",
+    "without_arguments",
 ]

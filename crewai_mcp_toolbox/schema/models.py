@@ -1,5 +1,6 @@
 """A typed Pydantic model of a tool's arguments, which accepts just what the schema does."""
 
+import contextlib
 import copy
 import keyword
 import re
@@ -10,12 +11,12 @@ from typing import Annotated, Any, ForwardRef, Literal, Optional, Union
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
 
-from .aliases import Aliases
 from .document import Schema
 from .normalize import Node
 from .repair import fit
 from .shapes import Shape, fields, other_values
-from .values import snapshot
+from .shown import Aliases
+from .values import leaves, snapshot
 from .wording import refusal
 
 MAX_TYPED = 2000
@@ -53,10 +54,11 @@ def build_model(
                 data, errors = fit(schema, data, drop_nulls=drop_nulls)
                 if errors:
                     raise ValueError(refusal(schema, errors))
-            try:
-                return typed(data)
-            except ValidationError:  # the types only approximate the schema, which has accepted this
-                return _untyped(cls, data)
+            # The types only approximate the schema, which has accepted this. A float field would round a large integer.
+            if not any(type(leaf) is int and abs(leaf) > 2**53 for leaf in leaves(data)):
+                with contextlib.suppress(ValidationError):
+                    return typed(data)
+            return _untyped(cls, data)
 
     try:
         return _Builder(schema, MAX_TYPED).root(name, Arguments)
@@ -173,8 +175,8 @@ def _constrained(annotation: Any, shape: Shape) -> Any:
     limits = {name: shape[key] for key, name in _CONSTRAINTS.get(kind, {}).items() if key in shape}
     if kind != "number":  # Pydantic takes only whole limits for these
         limits = {name: int(limit) for name, limit in limits.items() if abs(limit) < 2**63 and limit == int(limit)}
-    if kind == "string" and "pattern" in shape:
-        limits["pattern"] = re.compile(shape["pattern"])  # compiled, so that Python's engine does the look-aheads
+    if kind == "string" and "pattern" in shape:  # Pydantic would run it with no time limit, and the schema has run it
+        limits["json_schema_extra"] = {"pattern": shape["pattern"]}
     return Annotated[annotation, Field(**limits)] if limits else annotation
 
 

@@ -8,6 +8,7 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT4, DRAFT7, DRAFT201909, DRAFT202012
 
 from ..helpers.text import shorten
+from .patterns import compiled
 
 Node = dict[str, Any] | bool
 
@@ -28,12 +29,8 @@ def _is_names(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(name, str) for name in value)
 
 
-def _compiles(pattern: Any) -> bool:
-    try:
-        re.compile(pattern)
-    except Exception:
-        return False
-    return True
+def _compiles(pattern: object) -> bool:
+    return isinstance(pattern, str) and compiled(pattern) is not None
 
 
 _COUNTS = [f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties", "Contains")]
@@ -137,7 +134,7 @@ class _Rewriter:
             elif key in _REFS:
                 self._refer(value, resolver, where, out)
             elif key in _PLAIN or key in _LISTS or key in _MAPS:
-                self._drop(where, "a pattern that Python cannot compile" if key == "pattern" else f"unusable {key}")
+                self._drop(where, "a pattern that cannot be compiled" if key == "pattern" else f"unusable {key}")
             if self._loosened != before:
                 loose.add(key)
         return _without_inversions(out, loose, node) if loose else out
@@ -161,7 +158,7 @@ class _Rewriter:
 
     def _usable_pattern(self, pattern: str, where: str) -> bool:
         if not (usable := _compiles(pattern)):
-            self._drop(where, "a pattern that Python cannot compile")
+            self._drop(where, "a pattern that cannot be compiled")
         return usable
 
     def _refer(self, ref: object, resolver: Any, where: str, out: dict[str, Any]) -> None:

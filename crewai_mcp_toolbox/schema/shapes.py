@@ -1,12 +1,12 @@
 """Flattens references and combinators into alternatives, each of one JSON type.
 
-Typing, showing and repairing all read these. They approximate; only the validator judges.
+Typing, showing and repairing all read these shapes. They only approximate the schema, so they never judge a value.
 """
 
-import re
 from typing import Any
 
 from .normalize import DEFS, Node
+from .patterns import search
 from .values import json_type
 
 Shape = dict[str, Any]
@@ -46,12 +46,16 @@ class Shapes:
         }
 
     def note(self, node: Node, key: str) -> list[Any]:
-        """An annotation of the node, or of what it refers to, as a list of none or one."""
+        """An annotation of the node, or of what it refers to. It comes in a list, which is empty if there is none."""
         if isinstance(node, dict) and key in node:
             return [node[key]]
         shapes = [shape for shape in self.of(node) if shape.get("type") != "null"]
         shared = shapes and all(key in shape and shape[key] == shapes[0][key] for shape in shapes)
         return [shapes[0][key]] if shared else []
+
+    def null_has_meaning(self, node: Node) -> bool:
+        """Whether null is one of an optional property's types, and says something else than leaving it out."""
+        return any(shape.get("type") == "null" for shape in self.of(node)) and self.note(node, "default") != [None]
 
     def _flatten(self, node: Node, chain: tuple[int, ...]) -> list[Shape]:
         if id(node) in self._flat:
@@ -108,8 +112,10 @@ def property_node(shape: Shape, name: str) -> Node:
     """What an object may hold under the name."""
     node: Node | None = shape.get("properties", {}).get(name)
     if node is None:
-        patterns = shape.get("patternProperties", {})
-        node = next((patterns[p] for p in patterns if re.search(p, name)), shape.get("additionalProperties", True))
+        node = shape.get("additionalProperties", True)
+        for pattern, rule in shape.get("patternProperties", {}).items():
+            if (found := search(pattern, name)) is not False:
+                return rule if found else True
     return node
 
 

@@ -1,15 +1,21 @@
-"""The schema that a model is shown: references written out, no combinator at the root."""
+"""The schema that a model is shown: with no references, no combinator at the root and only safe names."""
 
+import itertools
 import json
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from .document import Schema
-from .normalize import Node
-from .shapes import Shape, fields, other_values
+from .normalize import DEFS, Node
+from .patterns import time_limit
+from .shapes import Shape, fields, item_node, other_values, property_node
+from .values import MAX_DEPTH, is_deeper
 from .wording import as_json, describe, limits
 
 MAX_NODES = 1000
-MAX_DEPTH = 8
+_MOST_LEVELS = 8
 _SCALARS = ("string", "number", "boolean")
 _COPIED = {"type", "enum", "format", "uniqueItems", "multipleOf"}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
@@ -18,25 +24,26 @@ _ANYTHING = {"description": "Any JSON value."}  # llama.cpp reads a bare {} as a
 _MOST_COUNTED = 100  # local servers unroll a count into their grammar, and refuse the request if that grows too large
 _MOST_STRICT_CHOICES = 1000  # OpenAI's limit on the enum values of one strict tool
 _NO_BOUND = 2**53 - 1  # what JavaScript servers write for an integer that has no bound
+_LONGEST = 64
+_SAFE = re.compile(rf"[A-Za-z0-9_.-]{{1,{_LONGEST}}}")  # Anthropic's rule for property names, which is the narrowest
+_SIGNS = str.maketrans({"<": "_lt_", ">": "_gt_", "=": "_eq_", "!": "_not_"})  # some filters differ only in these
+_COMBINING = ("$ref", "allOf", "anyOf", "oneOf")
+_CONDITIONAL = ("if", "then", "else", "not", "dependentSchemas", "dependentRequired", "dependencies")
 
 
 def strict_schema(schema: Schema) -> dict[str, Any]:
-    """One that a model can obey although every property is made required and every object closed."""
-    return _Strict(schema, keep_nulls=True).root()
+    """A schema that a model can obey although its provider makes every property required and every object closed."""
+    return _Strict(schema).root()
 
 
 def plain_schema(schema: Schema, *, keep_nulls: bool = True) -> dict[str, Any]:
-    """One in which optional stays optional, with nothing that tells a model no more than its absence would.
-
-    Without ``keep_nulls``, no optional property is shown as nullable, since its null would be dropped.
-    """
-    return _Plain(schema, keep_nulls=keep_nulls).root()
+    """A schema in which optional properties stay optional, and are nullable only where null has a meaning."""
+    return _Plain(schema).root()
 
 
 class _Plain:
-    def __init__(self, schema: Schema, *, keep_nulls: bool) -> None:
+    def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._keep_nulls = keep_nulls
         self._budget = MAX_NODES
         self._open: list[int] = []  # the containers being written out, to notice recursion
 
@@ -66,7 +73,7 @@ class _Plain:
     def _finish(self, options: list[dict[str, Any]], node: Node, optional: bool) -> dict[str, Any]:
         defaults = self._schema.shapes.note(node, "default")
         values = [option for option in options if option.get("type") != "null"]
-        if optional and values and (defaults == [None] or not self._keep_nulls):
+        if optional and values and defaults == [None]:
             options = values  # the null says no more than leaving the property out
         shown = _either(options)
         listed = isinstance(node, dict) and not node.keys() & {"anyOf", "oneOf"} and len(options) > 1
@@ -87,10 +94,10 @@ class _Plain:
         return [_annotate(shown, _sentence(limits({"type": kind, **told})))]
 
     def _container(self, shape: Shape) -> dict[str, Any] | None:
-        """None where it recurs, or is past the limits."""
+        """An object or array written out, or None if it lies inside itself or past the limits."""
         inner = [shape.get(key) for key in ("properties", "prefixItems", "items", "additionalProperties")]
         identity = id(next((part for part in inner if part and part is not True), shape))
-        if identity in self._open or len(self._open) >= MAX_DEPTH or self._budget <= 0:
+        if identity in self._open or len(self._open) >= _MOST_LEVELS or self._budget <= 0:
             return None
         self._open.append(identity)
         try:
@@ -200,7 +207,7 @@ def _is_safe_keyword(key: str, value: Any) -> bool:
 def _is_json(value: object) -> bool:
     try:
         json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
+    except ValueError:
         return False
     return True
 
@@ -223,3 +230,113 @@ def _annotate(shown: dict[str, Any], words: str) -> dict[str, Any]:
         return shown
     rest = {key: value for key, value in shown.items() if key != "description"}
     return {"description": f"{words} {shown['description']}" if "description" in shown else words, **rest}
+
+
+class Aliases:
+    """Property names that a provider would refuse, such as ``$filter``, are shown under safe names."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._shapes, self._root = schema.shapes, schema.root
+        taken = {
+            name
+            for part in _objects(schema.root)
+            for key in ("properties", "required")
+            if isinstance(part.get(key), dict | list)
+            for name in part[key]
+            if isinstance(name, str)
+        }
+        self._safe: dict[str, str] = {}
+        for name in sorted(name for name in taken if not _SAFE.fullmatch(name)):
+            self._safe[name] = next(option for option in _candidates(name) if option not in taken)
+            taken.add(self._safe[name])
+        self._real = {safe: name for name, safe in self._safe.items()}
+
+    def applied(self, shown: dict[str, Any]) -> dict[str, Any]:
+        """A shown schema, with safe names. Each renamed property's description gives its own name."""
+        if not self._safe:
+            return shown
+        renamed = dict(shown)
+        for key in ("items", "additionalProperties"):
+            if isinstance(shown.get(key), dict):
+                renamed[key] = self.applied(shown[key])
+        if "anyOf" in shown:
+            renamed["anyOf"] = [self.applied(option) for option in shown["anyOf"]]
+        if "required" in shown:
+            renamed["required"] = [self._safe.get(name, name) for name in shown["required"]]
+        if "properties" in shown:
+            renamed["properties"] = dict(itertools.starmap(self._property, shown["properties"].items()))
+        return renamed
+
+    def restored(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments under the server's own names. Keys of a free-form object are data, and stay."""
+        if not self._real or is_deeper(arguments, MAX_DEPTH):  # the call refuses such arguments, with the reason
+            return arguments
+        with time_limit():
+            restored: dict[str, Any] = self._restored([self._root], arguments)
+        return restored
+
+    def _property(self, name: str, shown: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        shown = self.applied(shown)
+        if name not in self._safe:
+            return name, shown
+        words = f"Stands for {as_json(name)}. {shown.get('description', '')}"
+        return self._safe[name], {**shown, "description": words.rstrip()}
+
+    def _restored(self, nodes: list[Node], value: Any) -> Any:
+        """``nodes`` are the alternatives that the value may be meant for."""
+        if not isinstance(value, dict | list):
+            return value
+        kind = "object" if isinstance(value, dict) else "array"
+        shapes = {id(shape): shape for node in nodes for shape in self._shapes.of(node)}.values()
+        fitting = [shape for shape in shapes if shape.get("type") == kind]
+        if not fitting:
+            return value
+        if isinstance(value, list):
+            return [self._restored([item_node(shape, i) for shape in fitting], item) for i, item in enumerate(value)]
+        restored = {}
+        for key, item in value.items():
+            name: Any = self._real.get(key, key)
+            if name in value or not any(name in fields(shape) for shape in fitting):
+                name = key
+            restored[name] = self._restored([property_node(shape, name) for shape in fitting], item)
+        return restored
+
+
+def _candidates(name: str) -> Iterator[str]:
+    letters = unicodedata.normalize("NFKD", name.translate(_SIGNS))
+    words = re.findall(r"[A-Za-z0-9]+", "".join(char for char in letters if not unicodedata.combining(char)))
+    stem = "_".join(words) or "field"
+    for suffix in itertools.chain([""], (f"_{number}" for number in itertools.count(2))):
+        yield stem[: _LONGEST - len(suffix)] + suffix
+
+
+def without_arguments(schema: Schema, names: Collection[str]) -> dict[str, Any]:
+    """The schema without the arguments that a view fills in.
+
+    The whole schema still judges calls, so rules that tie arguments together may be left out of this one.
+    """
+    raw = schema.raw
+    if not isinstance(raw, dict) or raw.keys() & {*_COMBINING, *_CONDITIONAL} or "$defs" in schema.root:
+        raw = schema.shapes.arguments()
+    kept = {key: value for key, value in raw.items() if key not in (*_CONDITIONAL, "minProperties", "examples")}
+    if isinstance(kept.get("properties"), dict):
+        kept["properties"] = {name: part for name, part in kept["properties"].items() if name not in names}
+    if isinstance(kept.get("required"), list):
+        kept["required"] = [name for name in kept["required"] if not (isinstance(name, str) and name in names)]
+    # Keep only the definitions that are still referred to, since the others may describe what is hidden.
+    definitions, used, parts = schema.root.get("$defs", {}), {}, [kept]
+    for name in (str(each.get("$ref")).removeprefix(DEFS) for part in parts for each in _objects(part)):
+        if name in definitions and name not in used:
+            used[name] = definitions[name]
+            parts.append(used[name])
+    return {**kept, "$defs": used} if used else kept
+
+
+def _objects(value: object) -> Iterator[dict[str, Any]]:
+    parts = [value]
+    for part in parts:
+        if isinstance(part, dict):
+            yield part
+            parts.extend(part.values())
+        elif isinstance(part, list):
+            parts.extend(part)

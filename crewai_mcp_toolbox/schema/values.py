@@ -1,7 +1,11 @@
-"""JSON values: their types, and a private copy of a caller's arguments."""
+"""JSON values: their types, their limits, and a private copy of a caller's arguments."""
 
+import contextlib
+import json
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from enum import Enum
 from functools import partial
 from itertools import islice
@@ -10,6 +14,12 @@ from typing import Any, TypeGuard
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
+
+from ..helpers.text import shorten
+
+MAX_DEPTH = 100
+"""How deep a schema or a call's arguments may nest. This is checked where they enter, so inner code may recurse."""
+MAX_RESULT_DEPTH = 200
 
 _SMALL = 200
 _SCALARS = frozenset({str, int, bool, type(None)})  # which need no check and no copy
@@ -40,6 +50,65 @@ def is_small(value: object) -> bool:
     return True
 
 
+def leaves(value: object) -> Iterator[object]:
+    """Every string, number, boolean and null of a JSON value."""
+    parts = [value]
+    for part in parts:
+        if isinstance(part, (dict, list)):
+            parts.extend(part.values() if isinstance(part, dict) else part)
+        else:
+            yield part
+
+
+def is_deeper(value: object, limit: int) -> bool:
+    """Whether objects and arrays nest more than ``limit`` levels deep."""
+    level: list[Any] = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        parts = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [item for part in parts for item in part if isinstance(item, (dict, list))]):
+            break
+    return bool(level)
+
+
+def exact_json(text: str | bytes) -> Any:
+    """Parse JSON. Raises ValueError where that would round a number or lose one of two equal keys."""
+    try:
+        value = json.loads(text, parse_float=_exact, parse_constant=_exact, object_pairs_hook=without_repeats)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if is_deeper(value, MAX_DEPTH):
+        raise ValueError("it is nested too deeply")
+    return value
+
+
+def _exact(literal: str) -> float:
+    with contextlib.suppress(ArithmeticError):  # the exponent is beyond even Decimal
+        if math.isfinite(number := float(literal)) and Decimal(repr(number)) == Decimal(literal):
+            return number
+    raise ValueError("it has a number that cannot be sent without rounding")
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An ``object_pairs_hook`` that raises ValueError for a key that comes twice."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"it has the key {shorten(repeated)!r} twice in one object")
+    return members
+
+
+def comparable(value: object) -> object:
+    """A hashable stand-in that is equal just where JSON values are: 1 equals 1.0, but not true."""
+    if isinstance(value, dict):
+        return frozenset(zip(value, map(comparable, value.values()), strict=True))
+    if isinstance(value, list):
+        return tuple(map(comparable, value))
+    if isinstance(value, str):
+        return value
+    # As bytes, since the hashes of numbers can be made to collide.
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value).encode()
+
+
 def path_text(path: Iterable[str | int]) -> str:
     return (
         "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".") or "arguments"
@@ -51,11 +120,10 @@ def snapshot(arguments: object, *, unset_nulls: bool = True) -> dict[str, Any]:
     if _is_flat(arguments):
         return arguments.copy()
     try:
-        copied = {} if arguments is None else _copy(arguments, unset_nulls)
+        copied = {} if arguments is None else _copy(arguments, unset_nulls, MAX_DEPTH)
     except _NotJSON as error:
-        raise ValueError(f"{path_text(reversed(error.path))}: expected a JSON value, got {error.got}") from None
-    except RecursionError:
-        raise ValueError("arguments: nested too deeply, or inside themselves") from None
+        where = shorten(path_text(reversed(error.path)))
+        raise ValueError(f"{where}: expected a JSON value, got {error.got}") from None
     except Exception as error:  # a user's class may raise anything, and its text may quote values
         raise ValueError(f"arguments: reading them raised {type(error).__name__}") from None
     if not isinstance(copied, dict):
@@ -64,7 +132,7 @@ def snapshot(arguments: object, *, unset_nulls: bool = True) -> dict[str, Any]:
 
 
 def without_unset_nulls(arguments: object) -> dict[str, Any] | None:
-    """The arguments less the None that a model's fields default to, for a schema that refuses those; if any."""
+    """The arguments without the unset fields of Pydantic models that are None. None if they hold no such model."""
     parts = [] if _is_flat(arguments) else [arguments]
     for part in parts:
         if isinstance(part, BaseModel):
@@ -75,41 +143,42 @@ def without_unset_nulls(arguments: object) -> dict[str, Any] | None:
 
 
 def _is_flat(value: object) -> TypeGuard[dict[str, Any]]:
-    """As most arguments are."""
+    """Whether it is a dict of plain scalars, as most arguments are."""
     return type(value) is dict and _SCALARS.issuperset(map(type, value.values())) and {str}.issuperset(map(type, value))
 
 
-def _copy(value: Any, nulls: bool) -> Any:
-    kind = type(value)
-    if kind in _SCALARS:
+def _copy(value: Any, nulls: bool, levels: int) -> Any:
+    if type(value) in _SCALARS:
         return value
     if isinstance(value, float):
         if not math.isfinite(value):
             raise _NotJSON(repr(value))
         return float(value)
-    if kind is dict or isinstance(value, Mapping):
-        return {_key(key): _copy_at(key, item, nulls) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_copy_at(index, item, nulls) for index, item in enumerate(value)]
     if isinstance(value, Enum):
-        return _copy(value.value, nulls)
+        return _copy(value.value, nulls, levels)
     if isinstance(value, str | PurePath):
         return str(value)
+    if not levels:
+        raise _NotJSON(f"one that is nested too deeply (over {MAX_DEPTH} levels), or inside itself")
+    if isinstance(value, dict | Mapping):
+        return {_key(key): _copy_at(key, item, nulls, levels - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_copy_at(index, item, nulls, levels - 1) for index, item in enumerate(value)]
     if isinstance(value, BaseModel):
-        return _copy(_dumped(value, nulls), nulls)
-    raise _NotJSON(f"a Python {kind.__name__}")
+        return _copy(_dumped(value, nulls), nulls, levels)
+    raise _NotJSON(f"a Python {type(value).__name__}")
 
 
-def _copy_at(place: str | int, value: Any, nulls: bool) -> Any:
+def _copy_at(place: str | int, value: Any, nulls: bool, levels: int) -> Any:
     try:
-        return _copy(value, nulls)
+        return _copy(value, nulls, levels)
     except _NotJSON as error:
         error.path.append(place)
         raise
 
 
 def _dumped(model: BaseModel, nulls: bool) -> Any:
-    """All that a user's model holds. The defaults of a tool's own ``args_schema`` are the server's, and stay out."""
+    """Dump a user's model whole. From a tool's own ``args_schema``, leave out the defaults, which the server has."""
     dump = partial(model.model_dump, by_alias=True, exclude=_left_out(model, nulls), warnings=False)
     return _whole(dump(mode="json"), dump(serialize_as_any=True))
 
@@ -129,7 +198,7 @@ def _left_out(value: Any, nulls: bool) -> Any:
 
 
 def _whole(written: Any, held: Any) -> Any:
-    """Pydantic writes a secret as stars, NaN as null, and only the declared class's fields of a subclass's instance."""
+    """Catch what Pydantic's dump loses. It writes a secret as stars and NaN as null, and omits a subclass's fields."""
     if isinstance(held, Secret | SecretStr | SecretBytes) and written == str(held) != "":
         raise _NotJSON("a secret, which would be sent as stars. Pass its get_secret_value()")
     if isinstance(held, float) and not math.isfinite(held) and not isinstance(written, str):

@@ -1,12 +1,13 @@
 """Schemas and their refusals in words, for a model or a person."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from jsonschema import ValidationError
 
+from ..helpers.redaction import MASK
 from ..helpers.text import shorten, suggest
 from .document import Schema
 from .normalize import Node
@@ -38,7 +39,7 @@ class Parameter:
     name: str
     type: str
     required: bool
-    default: list[Any]  # of none or one, since null is a default too
+    default: list[Any]  # empty if there is none, since null is a default too
     description: str
 
 
@@ -57,10 +58,7 @@ def parameters(schema: Schema) -> list[Parameter]:
 
 
 def as_json(value: object, limit: int = 120) -> str:
-    try:
-        return shorten(json.dumps(value, ensure_ascii=False), limit)
-    except (RecursionError, ValueError):
-        return "..."
+    return shorten(json.dumps(value, ensure_ascii=False), limit)
 
 
 def limits(shape: Shape) -> list[str]:
@@ -84,10 +82,27 @@ def describe(schema: Schema, node: Node, *, with_limits: bool = False, depth: in
     return " or ".join(dict.fromkeys(words)) or "no value"
 
 
-def refusal(schema: Schema, errors: list[ValidationError]) -> str:
-    """For each fault: where it is, what was expected and what came."""
+def refusal(schema: Schema, errors: list[ValidationError], pins: Mapping[str, Any] | None = None) -> str:
+    """For each fault: where it is, what was expected and what came. Pinned values stay out, since a model reads it."""
+    if pins:
+        _hide(errors, pins)
     lines = dict.fromkeys(line for error in errors for line in _explain(schema, error))
     return "; ".join(list(lines)[:8])
+
+
+def _hide(errors: Iterable[ValidationError], pins: Mapping[str, Any]) -> None:
+    for error in errors:
+        path, value = error.absolute_path, error.instance
+        # The error of a ``false`` schema lacks the last step of its path, so it is known by its value.
+        if path[0] in pins if path else value in pins.values():
+            error.instance, error.message = MASK, "it is pinned"
+        elif not path and isinstance(value, dict):
+            error.instance = {name: MASK if name in pins else item for name, item in value.items()}
+            if error.validator == "additionalProperties" and isinstance(error.schema, dict):
+                known = {name: part for name, part in error.schema.get("properties", {}).items() if name not in pins}
+                error.schema = {**error.schema, "properties": known}  # the refusal suggests these names
+                error.instance = {name: item for name, item in value.items() if name not in pins}
+        _hide(error.context or (), pins)
 
 
 def _explain(schema: Schema, error: ValidationError) -> Iterator[str]:
@@ -128,7 +143,7 @@ def _expected(schema: Schema, error: ValidationError, keyword: str) -> str:
 
 
 def _meant_branch(error: ValidationError) -> list[ValidationError]:
-    """The errors of the one alternative whose type, and tag if it has one, the value matches."""
+    """If the value has the type and tag of just one alternative, that was meant, and these are its errors."""
     branches: dict[object, list[ValidationError]] = {}
     for inner in error.context or ():
         branches.setdefault(inner.relative_schema_path[0] if inner.relative_schema_path else None, []).append(inner)

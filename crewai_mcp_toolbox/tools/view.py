@@ -7,8 +7,7 @@ from typing import Any
 from ..helpers.log import alert
 from ..helpers.text import suggest
 from ..helpers.threads import ThreadPool
-from ..schema import snapshot
-from ..schema.hiding import without_arguments
+from ..schema import snapshot, without_arguments
 from ..settings.views import Rule, Selection, matches
 from ..values.results import ToolResult
 from .catalog import Catalog, clash

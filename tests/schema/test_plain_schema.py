@@ -22,9 +22,7 @@ def shown(node, form=plain_schema, required=True, **options):
 
 def test_a_null_is_shown_only_where_it_means_something():
     maybe = {"anyOf": [TEXT, NULL]}
-    assert shown(maybe, keep_nulls=False) == maybe
-    assert shown(maybe, required=False)["anyOf"] == maybe["anyOf"]
-    assert shown(maybe, required=False, keep_nulls=False)["type"] == "string"
+    assert shown(maybe) == shown(maybe, required=False) == maybe
     assert shown({**maybe, "default": None}, required=False).keys() & {"type", "anyOf", "default"} == {"type"}
 
 

@@ -7,7 +7,17 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 
-from crewai_mcp_toolbox.schema import Schema, build_model, fit, plain_schema, refusal, strict_schema
+from crewai_mcp_toolbox.schema import (
+    Schema,
+    build_model,
+    fit,
+    meaningful_nulls,
+    patterns,
+    plain_schema,
+    refusal,
+    snapshot,
+    strict_schema,
+)
 
 DRAFT7 = "http://json-schema.org/draft-07/schema#"
 INT, TEXT = {"type": "integer"}, {"type": "string"}
@@ -90,15 +100,15 @@ def test_any_property_name_works():
     [
         {"$ref": "#/$defs/Gone"},
         {"$ref": "http://127.0.0.1:1/never-fetched.json"},
-        {"type": "string", "pattern": r"^\p{L}+$"},
+        {"type": "string", "pattern": "(?:a{1000}){1000}"},
         {"type": "text", "required": True, "minLength": "3", "enum": 4},
-        {"oneOf": [{"pattern": r"\p{L}"}, {"pattern": r"\p{N}"}]},
+        {"oneOf": [{"pattern": "("}, {"pattern": "["}]},
         {"not": {"$ref": "#/$defs/Odd"}},
         "string",
     ],
 )
 def test_a_broken_part_warns_once_and_the_rest_is_still_judged(broken, faulty, caplog):
-    raw = {**obj(odd=broken, n=INT), "$defs": {"Odd": {"pattern": r"\p{N}"}}}
+    raw = {**obj(odd=broken, n=INT), "$defs": {"Odd": {"pattern": "["}}}
     with faulty({"tools": [{"name": "t", "inputSchema": raw}]}).client() as client:
         client.restart()
         good, bad = client.call_many([("t", {"odd": "é"}), ("t", {"n": "x"})])
@@ -162,6 +172,10 @@ def test_repairs(node, given, sent):
         (INT, "true"),
         ({"type": "number"}, "NaN"),
         ({"type": "number"}, "1e999"),
+        *(({"type": "number"}, text) for text in ("1e-400", "0.1234567890123456789", "9007199254740993.0")),
+        ({"type": "object"}, '{"a": 1, "b": {"c": 1, "c": 2}}'),
+        ({"type": "array"}, "[1e-9999999999999999999999]"),
+        ({"type": "array"}, "[" * 100 + "]" * 100),
         ({"type": "boolean"}, "yes"),
         ({"type": "boolean"}, 1),
         ({"type": "array"}, "a"),
@@ -217,3 +231,66 @@ def test_a_refusal_gives_the_path_the_expectation_and_the_value():
         'mode: expected "x" or "y", got string "z"',
         "mod: there is no such property. Did you mean 'mode'",
     ]
+
+
+def test_a_number_is_repaired_and_typed_without_changing():
+    raw, large = obj(v={"type": "number"}), 2**53 + 1
+    assert [fitted(raw, {"v": text})["v"] for text in ("1.10", "1E3", str(large))] == [1.1, 1000, large]
+    assert model_of(raw).model_validate({"v": large}).v == large
+
+
+def test_only_nulls_with_a_meaning_are_kept():
+    maybe = {"type": ["string", "null"]}
+    row = obj(["must"], must=maybe, clears=maybe, unset={**maybe, "default": None}, n=INT, anything={})
+    schema = Schema(obj(rows={"type": "array", "items": row}))
+    rows = [dict.fromkeys(row["properties"])]
+    for given in ({"rows": rows}, {"rows": json.dumps(rows)}):
+        assert meaningful_nulls(schema, given) == ["rows[0].clears"]
+        kept, errors = fit(schema, given, drop_nulls=True, keep_meaningful=True)
+        assert kept == {"rows": [{"must": None, "clears": None}]} and not errors
+
+
+SLOW, HARD = "^(a|aa)+$", "a" * 80 + "!"
+
+
+@pytest.mark.parametrize(
+    ("node", "value"),
+    [
+        ({"type": "string", "pattern": SLOW}, HARD),
+        ({"not": {"pattern": SLOW}}, HARD),
+        ({"oneOf": [{"pattern": SLOW}, TEXT]}, HARD),
+        ({"type": "array", "items": {"type": "string", "pattern": SLOW}}, [HARD] * 2000),
+        ({"propertyNames": {"pattern": SLOW}}, {HARD: 1}),
+        ({"type": "object", "patternProperties": {SLOW: TEXT}, "additionalProperties": False}, {HARD: 1}),
+        ({"allOf": [{"patternProperties": {SLOW: TEXT}}], "unevaluatedProperties": False}, {HARD: 1}),
+    ],
+)
+def test_a_pattern_that_takes_too_long_is_left_to_the_server_and_the_rest_is_judged(node, value, monkeypatch):
+    monkeypatch.setattr(patterns, "_SECONDS", 0.01)
+    raw = obj(v=node, n=INT)
+    assert fitted(raw, {"v": value, "n": "5"}) == {"v": value, "n": 5}
+    assert fitted(raw, {"v": value, "n": "x"}) == 'n: expected integer, got string "x"'
+    assert model_of(raw).model_validate({"v": value}).v == value
+
+
+def test_unicode_classes_are_judged():
+    raw = obj(v={"type": "string", "pattern": r"^\p{L}+$"})
+    assert fitted(raw, {"v": "é"}) == {"v": "é"} and "matching the pattern" in fitted(raw, {"v": "1"})
+
+
+def test_arguments_are_repaired_down_to_the_depth_limit_and_refused_past_it():
+    raw = obj(child={"anyOf": [{"$ref": "#"}, {"type": "null"}]}, n=INT)
+    given, meant = {"n": "1"}, {"n": 1}
+    for _ in range(99):
+        given, meant = {"child": given}, {"child": meant}
+    assert fitted(raw, snapshot({**given, "n": None})) == meant
+    with pytest.raises(ValueError, match="nested too deeply"):
+        snapshot({"child": given})
+
+
+@pytest.mark.parametrize(
+    "rule", [{"allOf": [obj(token=False)]}, {"allOf": [obj(token={"maxLength": 1})]}, {"not": {}}, {"maxProperties": 0}]
+)
+def test_a_refusal_quotes_no_pin(rule):
+    schema, pins = Schema({**obj(token=TEXT), **rule}), {"token": "hunter22"}
+    assert "***" in (words := refusal(schema, schema.errors(pins), pins)) and "hunter22" not in words

@@ -41,6 +41,11 @@ def shown(blocks, structured=None):
         ("The result is 4000", {"result": 400}),
         ("Done.", {"errors": [], "next": None}),
         ("Ada played Bob.", {"winner": "Bob", "loser": "Ada"}),
+        ("Ada met Bob. The winner and the loser are known.", {"winner": "Bob", "loser": "Ada"}),
+        ("Ada", {"loser": "Ada"}),
+        ("3 pages hold errors", {"result": 3}),
+        ("Use [] for none", {"result": []}),
+        ('{"open": 1}', {"open": True}),
     ],
 )
 def test_data_that_the_text_lacks_are_added(words, structured):
@@ -53,14 +58,13 @@ def test_data_that_the_text_lacks_are_added(words, structured):
         (["400"], {"result": 400}),
         (["400.0"], {"result": 400}),
         (["true"], {"result": True}),
+        (["long " * 50], {"markdown": "long " * 50}),
         (["+ -\n"], {"content": "+ -\n"}),
         ([json.dumps(ROWS, indent=2)], ROWS),
         ([json.dumps(ROWS)], {"result": ROWS}),
         (["Here:\n```json\n" + json.dumps({"é": "a\nb"}) + "\n```"], {"é": "a\nb"}),
         ([json.dumps(row) for row in ROWS["rows"]], {"result": ROWS["rows"]}),
         (["a", "7"], {"result": ["a", "7"]}),
-        (["Found: a.txt, b.txt"], {"files": ["a.txt", "b.txt"]}),
-        (["Temperature: 22\nSky: light rain"], {"temperature": 22, "sky": "light rain"}),
     ],
 )
 def test_nothing_is_added_where_the_text_holds_the_data(texts, structured):

@@ -20,8 +20,7 @@ from crewai_mcp_toolbox import (
     MCPView,
     ToolSpec,
 )
-from crewai_mcp_toolbox.schema import Schema
-from crewai_mcp_toolbox.schema.hiding import without_arguments
+from crewai_mcp_toolbox.schema import Schema, without_arguments
 from crewai_mcp_toolbox.settings.views import read_selection, read_tailor
 from crewai_mcp_toolbox.tools import bookmarks
 from crewai_mcp_toolbox.tools.catalog import Catalog, ServerInfo
