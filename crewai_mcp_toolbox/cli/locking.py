@@ -4,8 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..exceptions import MCPConfigError
-from ..settings.lock_file import Lock, read_lock, write_lock
-from ..tools.lock import differences
+from ..settings.lock_file import Lock, differences, read_lock, write_lock
 from ..tools.operating import record
 from .output import count
 from .servers import Servers

@@ -29,7 +29,8 @@ def in_arguments(arguments: Sequence[str]) -> Iterator[str]:
             yield from _with_token(argument)
 
 
-def in_env(given: Mapping[str, str | None], inherited: Mapping[str, str]) -> Iterator[str]:
+def in_env(given: Mapping[str, str | None], inherit: bool) -> Iterator[str]:
+    inherited = {name: value for name, value in os.environ.items() if inherit or "://" in value}
     for name, value in {**inherited, **given}.items():
         if value and "://" in value:
             yield from in_url(value)

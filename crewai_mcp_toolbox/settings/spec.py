@@ -16,7 +16,6 @@ from ..helpers.text import suggest
 from ..values.results import ToolSpec
 from .auth import OAuth
 from .config import MCPConfig
-from .lock_file import Lock
 from .portable import blank_arguments
 from .restrictions import Restriction
 from .views import Rule
@@ -112,7 +111,7 @@ class Setup:
     on_event: Callback | None = field(default=None, repr=False)
     tailor: tuple[Rule, ...] = ()
     middleware: tuple[Callable[..., Any], ...] = field(default=(), repr=False)
-    lock: Lock | None = field(default=None, repr=False)
+    lock: dict[str, dict[str, Any]] | None = field(default=None, repr=False)
     lazy: bool = False
     defaults: Mapping[str, Any] | None = field(default=None, repr=False)  # What an added server inherits.
 

@@ -1,11 +1,10 @@
 """Holds a run's servers to a lock file, and says once what it withholds."""
 
 from ..helpers.log import alert
-from ..settings.lock_file import Lock
+from ..settings.lock_file import Lock, Recorder
 from ..supervision import Server
 from ..values.events import LockMismatch
 from ..values.results import ToolSpec
-from .lock import Recorder
 
 
 class Guard:

@@ -6,14 +6,13 @@ from ..helpers.log import alert, log
 from ..helpers.threads import in_thread
 from ..runtime.tasks import Tasks
 from ..settings import ServerSpec
-from ..settings.lock_file import Lock
+from ..settings.lock_file import Lock, Recorder
 from ..settings.views import matches
 from ..supervision import Server
 from ..values.events import ToolsChanged
 from ..values.results import ToolSpec
 from .catalog import Catalog, ServerInfo, clash
 from .guard import Guard
-from .lock import Recorder
 from .source import log_new_problems
 from .tool import Tool
 

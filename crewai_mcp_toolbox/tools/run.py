@@ -8,12 +8,12 @@ from ..helpers.log import flush, log
 from ..runtime.callbacks import CallbackQueue, EventQueues, Loop, user_loop, wait_briefly
 from ..runtime.tasks import Tasks
 from ..settings import ServerSpec, Setup
+from ..settings.lock_file import locked_tools
 from ..supervision import Fleet, Server
 from ..values.events import AttemptBegan, AttemptFailed, Event, Progress, ServerLog
 from ..worker import MCPWorkerThread
 from .listing import Listing
 from .loans import Loan
-from .lock import locked_tools
 from .telemetry import count_respawn
 from .watching import Watcher
 

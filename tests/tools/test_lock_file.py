@@ -6,8 +6,7 @@ import pytest
 
 from crewai_mcp_toolbox import MCPClient, MCPConfigError, ToolSpec
 from crewai_mcp_toolbox.settings import read_options
-from crewai_mcp_toolbox.settings.lock_file import read_lock, write_lock
-from crewai_mcp_toolbox.tools.lock import Recorder, differences, locked_tools
+from crewai_mcp_toolbox.settings.lock_file import Recorder, differences, locked_tools, read_lock, write_lock
 from support import ROOT
 
 STORED = ROOT / "tests" / "stored" / "0.2.0" / "mcp.lock.json"
