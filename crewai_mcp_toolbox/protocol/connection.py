@@ -224,6 +224,7 @@ class Connection:
 
     def _settle(self, exchange: Exchange, *, answered: bool) -> None:
         del self.pending[exchange.id]
+        exchange.ended = True
         if exchange.timer is not None:
             exchange.timer.cancel()
             exchange.timer = None

@@ -1,6 +1,7 @@
 """How each kind of target is reached, and how a failure to reach it is told."""
 
 import asyncio
+import importlib
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cache, partial
@@ -16,6 +17,7 @@ from ..exceptions import (
     StartupTimeoutError,
 )
 from ..helpers.redaction import secrets_in
+from ..helpers.threads import in_thread
 from ..process import LaunchError
 from ..runtime.callbacks import ask
 from ..runtime.deadline import Deadline
@@ -124,6 +126,10 @@ class _RemoteConnector(Connector):
         self._auth = (
             Authorizer(auth, spec.name, remote.url, self.redact, self._tls) if isinstance(auth, OAuth) else auth
         )
+
+    async def prepare(self, deadline: Deadline) -> None:
+        # On the worker's loop, this import would hold up the calls to other servers.
+        await in_thread(importlib.import_module, "..transports.network", __package__)
 
     def transport(self, kind: str, receiver: Receiver) -> Transport:
         config = self.spec.config

@@ -12,7 +12,7 @@ import random
 from collections.abc import Callable, Mapping
 from time import monotonic
 
-from ..transports import mirror
+from ..transports import mcp_headers
 from ..values.results import ToolSpec
 from .calls import Call
 
@@ -35,7 +35,7 @@ class Listing:
     def headers_of(self, call: Call) -> Mapping[str, str]:
         """The caller's own, and those that mirror arguments."""
         if mirrored := self.header_parameters.get(call.tool.name):
-            return {**call.headers, **mirror.parameter_headers(mirrored, call.arguments)}
+            return {**call.headers, **mcp_headers.parameter_headers(mirrored, call.arguments)}
         return call.headers
 
     def expire_after(self, lifetimes: list[object], tools: list[ToolSpec]) -> None:

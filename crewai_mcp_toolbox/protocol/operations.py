@@ -9,7 +9,7 @@ from ..helpers.log import log
 from ..helpers.threads import in_thread
 from ..runtime.deadline import Deadline
 from ..schema.values import is_small
-from ..transports import mirror
+from ..transports import mcp_headers
 from ..transports.base import Exchange
 from ..values.results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate, ToolResult, ToolSpec
 from . import errors, payloads, revision_2026, task_calls
@@ -66,7 +66,7 @@ def _with_valid_headers(connection: Connection, tools: list[ToolSpec]) -> list[T
     mirrored = {}
     for tool in tools:
         try:
-            mirrored[tool.name] = mirror.header_parameters(tool.input_schema)
+            mirrored[tool.name] = mcp_headers.header_parameters(tool.input_schema)
         except (ValueError, RecursionError) as error:
             log.warning("Left out a tool", server=connection.name, tool=tool.name, reason=str(error))
     connection.listing.header_parameters = mirrored
@@ -153,7 +153,7 @@ def _with_meta(params: dict[str, Any], extras: Extras) -> dict[str, Any]:
     if not extras.meta:
         return params
     # That key would make an older server's request look like one of 2026.
-    return {**params, "_meta": {key: value for key, value in extras.meta.items() if key != mirror.VERSION_KEY}}
+    return {**params, "_meta": {key: value for key, value in extras.meta.items() if key != mcp_headers.VERSION_KEY}}
 
 
 async def _pages(

@@ -35,6 +35,7 @@ class Exchange:
     on_progress: Callable[[dict[str, Any]], None] | None = None
     context: Context = field(default_factory=copy_context)  # of whoever asked
     sent: bool = False  # set by the transport, from the moment that any of it may have left the client
+    ended: bool = False  # it was answered, failed or given up
     id: int = -1
     error: BaseException | None = None
     timer: Any = None
@@ -47,7 +48,7 @@ class Exchange:
 
     def another(self, **changes: Any) -> "Exchange":
         """A further request for the same caller, within the same deadline."""
-        return replace(self, sent=False, cut=False, id=-1, error=None, timer=None, **changes)
+        return replace(self, sent=False, ended=False, cut=False, id=-1, error=None, timer=None, **changes)
 
 
 class Receiver(Protocol):

@@ -15,9 +15,8 @@ from ..helpers.redaction import Redactor, Secret, safe_url
 from ..helpers.text import shorten
 from . import framing
 from .bodies import content_type
-from .proxies import UnusableProxy
 
-NEVER_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+NEVER_CONNECTED = (httpx.ConnectError, httpx.ProxyError)
 SHORTAGE = "This process has no free file descriptor. Close some, or raise its limit (ulimit -n)."
 
 _MOST_WORDS, _MOST_READ = 1000, 1 << 16  # characters
@@ -32,6 +31,10 @@ _REMEDIES = {
     422: "Check the arguments.",
     429: "Wait, then call less often.",
 }
+
+
+class UnusableProxy(httpx.ProxyError):
+    """Its text is ours and says what to change. It never holds the variable's value, which may have a password."""
 
 
 class Failures:
@@ -84,13 +87,11 @@ class Failures:
         if isinstance(failure, UnusableProxy):
             return self.error("could not be reached", str(failure), sent=False)
         if isinstance(failure, httpx.DecodingError):
-            return self.error(
-                f"sent a body that cannot be unpacked ({failure})", "Turn its compression off.", sent=sent
-            )
+            return self.error("sent a body that cannot be unpacked", "Turn its compression off.", sent=sent)
         if not sent and is_shortage(failure):
             return self.error("could not be asked", SHORTAGE, sent=False)
         words = type(failure).__name__
-        for cause in _causes(failure):
+        for cause in causes(failure):
             if isinstance(cause, ssl.SSLCertVerificationError):
                 what = f"has a certificate that cannot be trusted ({cause.verify_message})"
                 return self.error(what, "Pass the file of its certificate authority as verify.", sent=False)
@@ -112,7 +113,7 @@ class Failures:
 
 def is_shortage(failure: BaseException) -> bool:
     """Whether it was this process that had no descriptor, which says nothing of the server."""
-    for cause in _causes(failure):
+    for cause in causes(failure):
         if isinstance(cause, socket.gaierror):  # the resolver does not tell why it failed
             try:
                 socket.socket().close()
@@ -123,15 +124,15 @@ def is_shortage(failure: BaseException) -> bool:
     return False
 
 
-def _causes(failure: BaseException | None) -> Iterator[BaseException]:
+def causes(failure: BaseException | None) -> Iterator[BaseException]:
     while failure is not None:
         yield failure
         failure = next(iter(getattr(failure, "exceptions", ())), None) or failure.__cause__ or failure.__context__
 
 
 def _own_words(response: httpx.Response, body: bytes) -> str:
-    """JSON, and what is declared as text. A web page stays out: it is a gateway's, and may echo the whole request."""
-    with contextlib.suppress(ValueError, RecursionError):
+    """What a JSON or text body says. A web page is left out, since a gateway's page may echo the whole request."""
+    with contextlib.suppress(ValueError):
         said = framing.decode(body)
         if error := framing.error_in(said):
             data = "" if error.get("data") is None else json.dumps(error["data"], ensure_ascii=False)

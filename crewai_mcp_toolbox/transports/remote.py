@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import contextvars
+import sys
 from abc import abstractmethod
+from collections import deque
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
@@ -14,17 +16,17 @@ from tenacity import AsyncRetrying, retry_if_exception, wait_random_exponential
 from ..exceptions import MCPConnectionError
 from ..runtime.tasks import Tasks
 from .base import Exchange, NotSent, Receiver, Transport
-from .bodies import TooLarge
-from .gate import Gate
+from .bodies import TooLarge, read_start
 from .http import HTTPClient
 from .http_errors import NEVER_CONNECTED, SHORTAGE, is_shortage
 from .oauth import sign_in_pause
-from .pool import before_write
 
-_NOTICE_LIMIT = 30.0  # seconds for a POST that no call waits for
+_NOTICE_SECONDS = 30.0  # seconds for a POST that no call waits for
 _TAIL = 1.0  # seconds for a stream to end after its reply, which lets its connection be used again
-_MOST_OTHERS = 32  # notices in flight; and as many probes
+_MOST_CALLS, _MOST_OTHERS = 512, 32  # in flight; notices and probes are counted apart from calls and from each other
+_ALWAYS = 8  # requests that one limiter lets in, however busy the others are
 _CHECK = {"jsonrpc": "2.0", "id": "check", "method": "ping"}
+_in_flight: list[None] = []  # an item for each request of the process, so that several loops can count without a lock
 
 
 class SessionRefused(Exception):
@@ -44,8 +46,9 @@ class RemoteTransport(Transport):
         self._streams = Tasks()
         self._notices = Tasks()
         self._posts: dict[int, asyncio.Task[None]] = {}
-        # Apart, so that no cancellation or probe waits behind a backlog of calls.
-        self._call_gate, self._probe_gate, self._notice_gate = Gate(), Gate(_MOST_OTHERS), Gate(_MOST_OTHERS)
+        # These are separate, so that no cancellation or probe waits behind a backlog of calls.
+        self._call_limit = _RequestLimiter(_MOST_CALLS)
+        self._probe_limit, self._notice_limit = _RequestLimiter(_MOST_OTHERS), _RequestLimiter(_MOST_OTHERS)
 
     @abstractmethod
     def _request(self, message: dict[str, Any], caller: Exchange | None) -> AbstractAsyncContextManager[httpx.Response]:
@@ -60,13 +63,13 @@ class RemoteTransport(Transport):
 
     def send(self, message: dict[str, Any], exchange: Exchange | None = None) -> None:
         if exchange is None:
-            _cancel_after(self._notices.start(self._send_notice(message, None)), _NOTICE_LIMIT)
+            _cancel_after(self._notices.start(self._send_notice(message, None)), _NOTICE_SECONDS)
         else:
             self._posts[exchange.id] = self._streams.start(self._send_request(message, exchange))
 
     def send_about(self, message: dict[str, Any], origin: Exchange) -> None:
         notice = self._send_notice(message, origin.another(background=True))
-        _cancel_after(origin.context.copy().run(self._notices.start, notice), _NOTICE_LIMIT)
+        _cancel_after(origin.context.copy().run(self._notices.start, notice), _NOTICE_SECONDS)
 
     async def begin_session(self, version: str) -> None:
         await self._notices.wait()
@@ -95,9 +98,8 @@ class RemoteTransport(Transport):
     async def _send_request(self, message: dict[str, Any], exchange: Exchange) -> None:
         # Only a request that somebody waits for may open a browser.
         sign_in_pause.set(None if exchange.background else self._receiver.deadlines_paused)
-        before_write.set(partial(self._leaving, exchange))
         try:
-            async with self._probe_gate if exchange.background else self._call_gate as waited:
+            async with self._probe_limit if exchange.background else self._call_limit as waited:
                 if waited:  # the server's share of the time begins now
                     exchange.deadline.renew()
                 try:
@@ -110,11 +112,6 @@ class RemoteTransport(Transport):
                     await _retrying(exchange)(self._post, message, exchange)
         except Exception as failure:
             self._fail(exchange, failure)
-
-    def _leaving(self, exchange: Exchange) -> None:
-        if not exchange.sent and exchange.id not in self._posts:  # given up, and a library swallowed the cancellation
-            raise asyncio.CancelledError
-        exchange.sent, exchange.remark = True, ""
 
     def _fail(self, exchange: Exchange, failure: Exception) -> None:
         if isinstance(failure, SessionRefused):
@@ -134,12 +131,11 @@ class RemoteTransport(Transport):
 
         async def post() -> None:
             async with self._request(message, caller) as response:
-                await self._http.read_start(response)
+                await read_start(response)
 
         sign_in_pause.set(None)
-        before_write.set(None)
         with contextlib.suppress(Exception):
-            async with self._notice_gate:
+            async with self._notice_limit:
                 await _retrying(None)(post)
 
     async def _check_session(self) -> tuple[int, bytes] | None:
@@ -148,13 +144,13 @@ class RemoteTransport(Transport):
         async def ping() -> tuple[int, bytes] | None:
             with contextlib.suppress(httpx.HTTPError, MCPConnectionError):
                 async with self._request(_CHECK, None) as response:
-                    return response.status_code, await self._http.read_start(response)
+                    return response.status_code, await read_start(response)
             return None
 
         return await self._opener.copy().run(self._streams.start, ping())
 
     async def _session_is_unknown(self, exchange: Exchange) -> bool:
-        """After a 404. A server may hide a session from one caller, and it must then last for the others."""
+        """Whether a 404 means that the session is gone. A server may hide it from one caller and serve the rest."""
         is_openers = exchange.background and not exchange.begun
         if is_openers or not self._http.may_be_personal(exchange):
             return True
@@ -175,3 +171,55 @@ def _retrying(exchange: Exchange | None) -> AsyncRetrying:
 def _cancel_after(task: asyncio.Task[None], seconds: float) -> None:
     timer = asyncio.get_running_loop().call_later(seconds, task.cancel)
     task.add_done_callback(lambda _: timer.cancel())
+
+
+class _RequestLimiter:
+    """Bounds the requests in flight, each of which holds a descriptor. The rest wait in order.
+
+    One limiter takes a quarter of the descriptors that the process may have, and all together about half.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._descriptors = _descriptor_limit()
+        self._most = max(_ALWAYS, min(most, self._descriptors // 4))
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._inside = 0
+
+    async def __aenter__(self) -> bool:
+        """Returns whether it had to wait."""
+        if not self._waiting and self._has_room():
+            self._admit()
+            return False
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # it was let in at the same moment
+                await self.__aexit__()
+            raise
+        return True
+
+    async def __aexit__(self, *_: object) -> None:
+        self._inside -= 1
+        _in_flight.pop()
+        while self._waiting and self._has_room():
+            if not (turn := self._waiting.popleft()).cancelled():
+                self._admit()
+                turn.set_result(None)
+
+    def _admit(self) -> None:
+        self._inside += 1
+        _in_flight.append(None)
+
+    def _has_room(self) -> bool:
+        return self._inside < _ALWAYS or (self._inside < self._most and len(_in_flight) < self._descriptors // 2)
+
+
+def _descriptor_limit() -> int:
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft

@@ -12,7 +12,7 @@ from ..exceptions import MCPConnectionError
 from ..helpers.redaction import MASK
 from . import framing
 from .base import Exchange, Receiver
-from .bodies import TooLarge, is_event_stream
+from .bodies import TooLarge, is_event_stream, read_start
 from .http import HTTPClient
 from .oauth import sign_in_pause
 from .remote import RemoteTransport, SessionRefused
@@ -43,7 +43,7 @@ class SSETransport(RemoteTransport):
         try:
             async with self._http.request("GET", self._http.url, {"accept": "text/event-stream"}) as response:
                 if not is_event_stream(response):
-                    raise self._failures.unexpected(response, await self._http.read_start(response))
+                    raise self._failures.unexpected(response, await read_start(response))
                 async for event in self._http.events(response):
                     if event.event == "endpoint" and not self._address.done():
                         self._address.set_result(self._checked(event.data))
@@ -71,7 +71,7 @@ class SSETransport(RemoteTransport):
         if not self._http.same_origin(address):
             remedy = "Credentials are not sent there. Fix the server's public address."
             raise self._failures.error("named another origin for its messages", remedy, sent=False)
-        return address.copy_with(userinfo=self._http.url.userinfo)
+        return address
 
     def _request(self, message: dict[str, Any], caller: Exchange | None) -> AbstractAsyncContextManager[httpx.Response]:
         headers = {"content-type": "application/json"}
@@ -79,7 +79,7 @@ class SSETransport(RemoteTransport):
 
     async def _post(self, message: dict[str, Any], exchange: Exchange) -> None:
         async with self._request(message, exchange) as response:
-            body = await self._http.read_start(response)
+            body = await read_start(response)
         if response.status_code == 404:  # the address holds the session id
             error = self._failures.unexpected(response, body, exchange.secrets, refused=True, remedy=self._misrouted())
             raise SessionRefused(error) if await self._session_is_unknown(exchange) else error

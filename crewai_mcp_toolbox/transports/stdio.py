@@ -1,7 +1,8 @@
 """The stdio transport: one JSON message a line, over the pipes of a process that we own."""
 
 import asyncio
-from collections.abc import Collection
+from collections import OrderedDict
+from collections.abc import Collection, Iterator
 from time import monotonic
 from typing import Any
 
@@ -10,10 +11,13 @@ from ..settings import Program
 from ..settings.config import MCPConfig
 from . import framing
 from .base import Exchange, Receiver, Transport
-from .outbox import Outbox
 
 _DYING = 0.5  # seconds between a kill and our noticing it, at the very most
 _ENDLESS = 1.0  # seconds that an oversized line may go on for
+_BATCH = 4096  # bytes; Linux takes that much into a pipe whole or not at all
+
+_Message = tuple[bytes, Exchange | None]
+_Lane = OrderedDict[object, _Message]
 
 
 class StdioTransport(Transport):
@@ -97,3 +101,38 @@ class StdioTransport(Transport):
 
     def _endless(self) -> None:
         self._receiver.lose(f"it sent an endless line, past max_message_bytes ({self._config.max_message_bytes})")
+
+
+class Outbox:
+    """Messages that wait for room in the pipe. A request can be taken back until its first byte has left.
+
+    Calls leave in order. Cancellations, pings and replies to the server leave before them all.
+    """
+
+    def __init__(self) -> None:
+        self._urgent, self._calls = _Lane(), _Lane()
+
+    def add(self, line: bytes, exchange: Exchange | None) -> None:
+        lane = self._urgent if exchange is None or exchange.background else self._calls
+        lane[object() if exchange is None else exchange.id] = (line, exchange)
+
+    def drop(self, request_id: int) -> None:
+        self._urgent.pop(request_id, None)
+        self._calls.pop(request_id, None)
+
+    def take(self) -> Iterator[list[_Message]]:
+        """The messages, a few kilobytes at a time. If the caller stops at a batch, that batch stays first in line."""
+        while lane := self._urgent or self._calls:
+            keys: list[object] = []
+            size = 0
+            for key, (line, _) in lane.items():
+                if (size := size + len(line)) > _BATCH and keys:
+                    break
+                keys.append(key)
+            # After a pause of the host, the pipe has room before the timers have run.
+            if due := [
+                each for each in map(lane.__getitem__, keys) if each[1] is None or each[1].deadline.remaining() > 0
+            ]:
+                yield due
+            for key in keys:
+                lane.pop(key, None)

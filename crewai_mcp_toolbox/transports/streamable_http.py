@@ -11,9 +11,9 @@ import httpx
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from ..exceptions import MCPConnectionError
-from . import framing, mirror
+from . import framing, mcp_headers
 from .base import TOOLS_CHANGED, Exchange, Receiver
-from .bodies import TooLarge, content_type, is_event_stream
+from .bodies import TooLarge, content_type, is_event_stream, read_start
 from .http import HTTPClient
 from .http_errors import NEVER_CONNECTED, is_shortage
 from .oauth import sign_in_pause
@@ -75,13 +75,13 @@ class StreamableTransport(RemoteTransport):
             await asyncio.wait_for(self._first_get.wait(), _LISTEN_OPENS)
 
     def _request(self, message: dict[str, Any], caller: Exchange | None) -> AbstractAsyncContextManager[httpx.Response]:
-        headers = {**_POST, **(mirror.headers(message) or self._session)}
+        headers = {**_POST, **(mcp_headers.of_message(message) or self._session)}
         return self._http.request("POST", self._http.url, headers, framing.encode(message), caller)
 
     def _get(self, position: _Position, caller: Exchange | None) -> AbstractAsyncContextManager[httpx.Response]:
-        headers: dict[str, str | bytes] = {"accept": "text/event-stream", **self._session}
+        headers = {"accept": "text/event-stream", **self._session}
         if position.id:
-            headers["last-event-id"] = position.id.encode()
+            headers["last-event-id"] = position.id
         return self._http.request("GET", self._http.url, headers, None, caller)
 
     async def _post(self, message: dict[str, Any], exchange: Exchange) -> None:
@@ -108,7 +108,7 @@ class StreamableTransport(RemoteTransport):
         code = response.status_code
         may_answer = response.is_success or code == 400 or (code == 404 and self._stateless)
         whole = may_answer and content_type(response).endswith("json")
-        body = await (self._http.read(response) if whole else self._http.read_start(response))
+        body = await (response.aread() if whole else read_start(response))
         if response.is_success and whole and body:
             self._receiver.receive(body, exchange)
         elif await self._session_is_refused(code, body, exchange):

@@ -10,7 +10,7 @@ from crewai_mcp_toolbox import MCPTimeoutError
 from crewai_mcp_toolbox.runtime.deadline import Deadline
 from crewai_mcp_toolbox.transports import stdio
 from crewai_mcp_toolbox.transports.base import Exchange
-from crewai_mcp_toolbox.transports.outbox import Outbox
+from crewai_mcp_toolbox.transports.stdio import Outbox
 from support import kill, until
 
 OVERFILLS_THE_PIPE = {"data": "x" * 2_000_000}

@@ -11,10 +11,10 @@ import httpx
 import pytest
 
 from crewai_mcp_toolbox import MCPConnectionError, MCPTimeoutError, MCPToolExecutionError
-from crewai_mcp_toolbox.transports import gate
+from crewai_mcp_toolbox.transports import remote
 from crewai_mcp_toolbox.transports.base import Exchange
 from scripted_http import MODERN, ScriptedHTTP, text
-from support import freeze, run_python, thaw, until, windows_lacks
+from support import freeze, needs_fork, run_python, thaw, until, windows_lacks
 
 BOTH = pytest.mark.parametrize("kind", ["http", "sse"])
 user = ContextVar("user", default="opener")
@@ -76,7 +76,7 @@ def test_a_refused_caller_leaves_the_session_to_the_others(kind, status):
 
     with ScriptedHTTP(kind) as server, server.client() as client:
         server.on["tools/call"] = check
-        with pytest.raises(MCPConnectionError, match=rf"HTTP {status}.*\*\*\* has expired"):
+        with pytest.raises(MCPConnectionError, match=rf"HTTP {status}.*\[secret:[\w-]+\] has expired"):
             client.call_tool("t", headers={"authorization": "Bearer old-token"})
         assert client.call_tool("t").text == "done"
     assert (len(server.seen("initialize")), len(server.seen("tools/call"))) == (1, 2)
@@ -99,7 +99,7 @@ def test_a_calls_secret_is_masked_however_many_came_since():
 
 @BOTH
 def test_a_backlog_waits_unsent_and_delays_no_ping_or_cancellation(kind, monkeypatch):
-    monkeypatch.setattr(gate, "_descriptor_limit", lambda: 40)
+    monkeypatch.setattr(remote, "_descriptor_limit", lambda: 40)
     release, asked = threading.Event(), []
     options = {"headers": lambda: asked.append(user.get()) or {}, "config": {"health_check_interval": 0.02}}
     with ScriptedHTTP(kind) as server, server.client(**options) as client:
@@ -158,6 +158,27 @@ def test_a_shortage_of_descriptors_is_waited_out():
         shown = run_python("-c", SHORTAGE, server.url).stdout
     assert "Nothing was sent. This process has no free file descriptor" in shown
     assert shown.endswith(f"{['done'] * 7} 0\n") and len(server.seen("initialize")) == 1
+
+
+FORKING = """
+import gc, os, sys
+from crewai_mcp_toolbox import MCPClient
+with MCPClient(sys.argv[1]) as client:
+    client.call_tool("t")
+    if not (pid := os.fork()):
+        gc.collect()
+        print(client.call_tool("t").text)
+        sys.exit()
+    os.waitpid(pid, 0)
+    print(client.call_tool("t", timeout=10).text, client.status()[0].respawns)
+"""
+
+
+@needs_fork
+def test_a_forked_child_leaves_its_parents_connections_alone():
+    with ScriptedHTTP() as server:
+        done = run_python("-W", "ignore::DeprecationWarning", "-c", FORKING, server.url)
+    assert (done.stdout, done.stderr, len(server.seen("initialize"))) == ("done\ndone 0\n", "", 2)
 
 
 PAUSED = """

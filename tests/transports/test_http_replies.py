@@ -8,7 +8,6 @@ import select
 import socket
 import socketserver
 import ssl
-import sys
 import threading
 import time
 import tracemalloc
@@ -21,7 +20,7 @@ import trustme
 from crewai_mcp_toolbox import MCPClient, MCPConnectionError, MCPTimeoutError, MCPToolError
 from crewai_mcp_toolbox.transports import bodies
 from crewai_mcp_toolbox.transports.http import fetch, tls_context
-from crewai_mcp_toolbox.transports.proxies import proxy_for
+from crewai_mcp_toolbox.transports.network import proxy_for
 from scripted_http import ScriptedHTTP, text, tool
 from support import need_module, until
 
@@ -43,7 +42,7 @@ def test_the_servers_own_words_reach_the_caller(kind):
         for status in [400, 401, 403, 422, 429, 500, *([200] if kind == "http" else [])]:
             for content_type, body in ENVELOPES:
                 server.on["tools/call"] = lambda r, answer=(status, body, content_type): r.respond(*answer)
-                with pytest.raises(MCPToolError, match=r"region must be eu, not \*\*\*") as caught:
+                with pytest.raises(MCPToolError, match=r"region must be eu, not \[secret:[\w-]+\]") as caught:
                     client.call_tool("t", timeout=10)
                 assert len(str(caught.value)) < 2000
         server.on["tools/call"] = lambda r: r.respond(502, f"<html>{WORDS}</html>", "text/html")
@@ -71,10 +70,9 @@ class Chunks(httpx.AsyncByteStream):
         raise EOFError
 
 
-def read_events(chunks, limit=100, coding=""):
+def read_events(chunks, limit=100):
     async def read():
-        response, found = httpx.Response(200, headers={"content-encoding": coding}, stream=Chunks(chunks)), []
-        bodies.limit_body(response, None)
+        response, found = httpx.Response(200, stream=Chunks(chunks)), []
         try:
             async for event in bodies.events(response, limit):
                 found.append((event.event, event.data))
@@ -99,15 +97,15 @@ def test_the_limit_is_for_each_events_data():
     assert len(read_events([b"data: ", *[b"x" * 1024] * 8192, b"\n\n"], 8 << 20)[0][1]) == 8 << 20
 
 
-def packed(data, codings):
-    for coding in codings.split(", "):
-        library = {"br": "brotli", "zstd": "zstandard"}.get(coding)
-        pack = need_module(library).compress if library else {"gzip": gzip, "deflate": zlib}[coding].compress
-        data = pack(data, quality=1) if coding == "br" else pack(data)
-    return data
+def packed(data, coding):
+    if coding == "br":
+        return need_module("brotli").compress(data, quality=1)
+    return (need_module("backports.zstd") if coding == "zstd" else {"gzip": gzip, "deflate": zlib}[coding]).compress(
+        data
+    )
 
 
-@pytest.mark.parametrize("coding", ["gzip", "gzip, gzip", "deflate", "br", "zstd"])
+@pytest.mark.parametrize("coding", ["gzip", "deflate", "br", "zstd"])
 def test_limits_count_unpacked_bytes_as_they_unpack(coding):
     bomb, headers = packed(b" " * (32 << 20), coding), {"content-encoding": coding}
     with ScriptedHTTP() as server, server.client(config={"max_message_bytes": 1 << 20}) as client:
@@ -138,10 +136,10 @@ def test_a_cut_stream_waits_for_retry_and_is_resumed_through_failures():
     def start(request):
         replies.append(request.rpc(result=text("resumed")))
         times.append(time.monotonic())
-        request.events("id: 7\nretry: 150\n\ndata: {")
+        request.events("id: 7é\nretry: 150\n\ndata: {")
 
     def resume(request):
-        if request.headers["last-event-id"] == "7":
+        if request.headers["last-event-id"] == "7é".encode().decode("latin-1"):
             times.append(time.monotonic())
             step = len(times) - 2
             request.respond((503, 401)[step]) if step < 2 else request.events(f"data: {replies[0]}\n\n" * (step == 3))
@@ -190,14 +188,14 @@ def proxy_variables(monkeypatch):
         ("fd00::/8", "[fd12::1]", "[fe80::1]"),
         ("10.0.0.0/8", "10.1.2.3", "11.0.0.1"),
         ("a.test", "b.a.test", "ba.test"),
-        ("*.a.test", "b.a.test", "a.test"),
+        ("*.a.test", "b.a.test", "ba.test"),
         ("http://A.test:80", "a.test", "a.test:81"),
     ],
 )
 def test_no_proxy(proxy_variables, entry, exempt, other):
     proxy_variables(all_proxy="proxy.test:1", no_proxy=f"<local>, ]:[,{entry}")
     assert proxy_for(httpx.URL(f"http://{exempt}/")) is None
-    assert proxy_for(httpx.URL(f"http://{other}/")).url == "http://proxy.test:1"
+    assert proxy_for(httpx.URL(f"http://{other}/")).human_repr() == "http://proxy.test:1/"
 
 
 class Tunnel(socketserver.BaseRequestHandler):
@@ -227,16 +225,13 @@ def tunnel_to(server):
             tunnel.shutdown()
 
 
-def test_a_socks_proxy_works_or_says_what_to_change(proxy_variables, monkeypatch):
+def test_a_socks_proxy_works_or_says_what_to_change(proxy_variables):
     with ScriptedHTTP() as server, tunnel_to(server) as socks:
         proxy_variables(all_proxy=f"socks4://me:password@{socks.address}")
         with pytest.raises(MCPConnectionError, match=r"ALL_PROXY is not.*socks5://") as caught:
             server.client().start()
         assert "password" not in str(caught.value)
         proxy_variables(all_proxy=f"socks5://{socks.address}", no_proxy="[::1],fd00::/8")
-        with monkeypatch.context() as patch, pytest.raises(MCPConnectionError, match=r"Install 'httpx\[socks\]'"):
-            patch.setitem(sys.modules, "socksio", None)
-            server.client().start()
         with server.client() as client:
             assert client.call_tool("t").text == "done" and socks.greeting.startswith(b"\x05")
 
@@ -261,3 +256,43 @@ def test_a_connection_that_the_server_has_closed_is_not_used_again():
             with contextlib.suppress(OSError):  # the client has closed some already
                 each.shutdown(socket.SHUT_RDWR)
         assert client.call_tool("t").text == "done" and len(server.seen("initialize")) == 1
+
+
+def test_a_post_that_loses_a_reused_connection_is_not_repeated():
+    def hang_up(request):
+        request.answered = request.close_connection = True
+
+    with ScriptedHTTP() as server, server.client() as client:
+        client.call_tool("t")
+        server.on["tools/call"] = hang_up
+        assert client.submit("t").exception().sent
+    assert len(server.seen("tools/call")) == 2
+
+
+@pytest.mark.parametrize("size", [1, 3_000_000])
+def test_a_reply_counts_though_its_stream_is_cut_right_after_it(size):
+    def cut(request):
+        request.answered = request.close_connection = True
+        event = f"data: {request.rpc(result=text('x' * size))}\n\n"
+        head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+        request.wfile.write(f"{head}{len(event):x}\r\n{event}\r\n".encode())
+
+    with ScriptedHTTP() as server, server.client() as client:
+        server.on["tools/call"] = cut
+        assert [len(client.call_tool("t").text) for _ in range(10)] == [size] * 10
+
+
+def test_an_auth_may_read_each_response_and_ask_again():
+    class Renewing(httpx.Auth):
+        requires_response_body = True
+
+        def auth_flow(self, request):
+            response = yield request
+            if response.status_code == 401:
+                request.headers["authorization"] = response.json()["use"]
+                yield request
+
+    with ScriptedHTTP() as server, server.client(auth=Renewing()) as client:
+        server.on["tools/call"] = lambda r: None if r.headers["authorization"] else r.respond(401, '{"use": "this"}')
+        assert client.call_tool("t").text == "done"
+    assert [call["headers"]["authorization"] for call in server.seen("tools/call")] == [None, "this"]

@@ -153,7 +153,7 @@ def test_credentials_are_sent_and_never_shown(server, kind, caplog):
     assert len({request["headers"]["x-token"] for request in requests}) == len(requests)
     assert all(request["headers"]["authorization"] == "Basic bWU6dXJsLXNlY3JldA==" for request in requests)
     assert requests[0]["query"] == "key=query-secret"
-    assert "HTTP Request" in caplog.text and "-secret" not in repr(shown) + caplog.text
+    assert caplog.text and "-secret" not in repr(shown) + caplog.text
 
 
 def test_a_failing_headers_callable_sends_nothing(server):

@@ -1,4 +1,4 @@
-"""The HTTP headers in which revision 2026-07-28 mirrors parts of a message."""
+"""The ``Mcp-*`` headers in which revision 2026-07-28 repeats parts of a message, so that gateways can route it."""
 
 import base64
 import re
@@ -11,7 +11,7 @@ VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 _HEADER_SAFE = re.compile(r"(?!=\?base64\?.*\?=\Z)(?! )[\x20-\x7e]*(?<! )")
 
 
-def headers(message: dict[str, Any]) -> dict[str, str]:
+def of_message(message: dict[str, Any]) -> dict[str, str]:
     """The HTTP headers that mirror a message of this revision; none for an older one."""
     params = message.get("params") or {}
     if VERSION_KEY not in params.get("_meta", ()):
@@ -52,7 +52,7 @@ def is_parameter(header: str) -> bool:
 
 
 def _annotated(node: object, path: tuple[str, ...] | None) -> Iterator[tuple[dict[str, Any], tuple[str, ...] | None]]:
-    """The path is None once the way has led through anything but ``properties``."""
+    """Each schema with ``x-mcp-header``, and its property's path. That is None unless only ``properties`` led there."""
     if isinstance(node, list):
         for item in node:
             yield from _annotated(item, None)
