@@ -8,6 +8,7 @@ from typing import Any
 
 from ..exceptions import MCPToolInputError
 from ..schema import Schema, fit
+from ..schema.values import exact_json
 
 _NAME = re.compile(r"""\s*([^=,"'\s][^=,]*?)\s*(:?=)\s*""")
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
@@ -111,9 +112,10 @@ def _object(text: str | bytes, what: str) -> dict[str, Any]:
 
 def _decode(text: str | bytes, what: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise _refusal(f"{what} is not valid JSON ({error}). Keys and text need double quotes") from None
+        return exact_json(text)
+    except ValueError as error:
+        advice = ". Keys and text need double quotes" if isinstance(error, json.JSONDecodeError) else ""
+        raise _refusal(f"{what} is not valid JSON ({error}){advice}") from None
 
 
 def _refusal(words: str) -> MCPToolInputError:

@@ -4,19 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..exceptions import MCPConfigError
-from ..settings.lock_file import Lock, differences, read_lock, write_lock
+from ..settings.lock_file import Lock, differences, read_lock, spelt_out, write_lock
 from ..tools.operating import record
 from .output import count
 from .servers import Servers
-
-DIFFERENT = 1
 
 
 def lock(servers: Servers, path: Path, *, check: bool, elicitation: bool) -> int:
     """With ``--only``, the other servers' records are neither checked nor changed."""
     output = servers.output
-    before = read_lock(path) if check else _to_replace(path, whole=not servers.is_narrowed)
-    now = {**(before if servers.is_narrowed else {}), **_record(servers, elicitation)}
+    before = read_lock(path) if check else _to_replace(path, whole=not servers.only)
+    now = {**(before if servers.only else {}), **_record(servers, elicitation)}
     changes = list(differences(before, now)) if before or check else []
     if not check:
         write_lock(path, now)
@@ -24,7 +22,7 @@ def lock(servers: Servers, path: Path, *, check: bool, elicitation: bool) -> int
         output.json({"file": str(path), "differences": changes})
     else:
         for change in changes:
-            output.result(_visible(change))
+            output.result(spelt_out(change))
     if not check:
         tools = count(sum(len(server["tools"]) for server in now.values()), "tool")
         output.note(f"Wrote {tools} of {count(len(now), 'server')} to {path}. Review it, then commit it.", "")
@@ -32,7 +30,7 @@ def lock(servers: Servers, path: Path, *, check: bool, elicitation: bool) -> int
         output.note(f"The servers differ from {path}. If they are right, run `crewai-mcp lock` again.", "yellow")
     else:
         output.note(f"The servers match {path}.", "")
-    return DIFFERENT if check and changes else 0
+    return int(check and bool(changes))
 
 
 def _record(servers: Servers, elicitation: bool) -> Lock:
@@ -58,8 +56,3 @@ def _to_replace(path: Path, *, whole: bool) -> Lock:
         if whole:
             return {}
         raise
-
-
-def _visible(text: str) -> str:
-    """A change may consist of characters that a terminal does not show."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

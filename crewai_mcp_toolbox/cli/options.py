@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import typer
@@ -28,26 +28,13 @@ def _header(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _checked_by(read: Callable[[str], object]) -> Callable[[list[str] | None], list[str]]:
-    """Check an option while it is parsed. Later, the second half of an unquoted secret would be shown in an error."""
-
-    def check(texts: list[str] | None) -> list[str]:
-        for text in texts or ():
-            read(text)
-        return texts or []  # typer 0.16 fails on None
-
-    return check
+def _option(metavar: str, help: str, *names: str, parser: Callable[[str], object] | None = None) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False, rich_help_panel="Server", parser=parser)
 
 
-def _option(metavar: str, help: str, *names: str, read: Callable[[str], object] | None = None) -> Any:
-    check = read and _checked_by(read)
-    return typer.Option(
-        *names, metavar=metavar, help=help, show_default=False, rich_help_panel="Server", callback=check
-    )
-
-
-_ENV = _option("NAME=VALUE", "A variable for a command; NAME alone passes yours on. Repeatable.", read=_variable)
-_HEADER = _option('"NAME: VALUE"', "A header for a URL. Repeatable.", read=_header)
+# These two are checked while parsing. Later, an error could show the second half of an unquoted secret.
+_ENV = _option("NAME=VALUE", "A variable for a command; NAME alone passes yours on. Repeatable.", parser=_variable)
+_HEADER = _option('"NAME: VALUE"', "A header for a URL. Repeatable.", parser=_header)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -56,28 +43,17 @@ class Common:
     directory: Annotated[str | None, _option("DIR", "Serve this directory's files, through npx.")] = None
     config: Annotated[str | None, _option("FILE", f"Any host's config file. Else {DEFAULT_FILE}, if you agree.")] = None
     only: Annotated[list[str] | None, _option("NAME", "Just this server of the file. Repeatable.")] = None
-    env: Annotated[list[str] | None, _ENV] = None
-    header: Annotated[list[str] | None, _HEADER] = None
+    env: Annotated[list[Any] | None, _ENV] = None
+    header: Annotated[list[Any] | None, _HEADER] = None
     timeout: Annotated[float | None, _option("SECONDS", "Time to answer. Else TOOL_TIMEOUT, else 30.")] = None
     startup_timeout: Annotated[float | None, _option("SECONDS", "Time to start. Else 60.")] = None
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False
 
     def then(self, later: "Common") -> "Common":
         """These options, from before the command's name, with those from after it."""
-        merged: dict[str, Any] = {}
-        for field in fields(self):
-            first, second = getattr(self, field.name), getattr(later, field.name)
-            if isinstance(first, list):
-                merged[field.name] = [*first, *(second or ())]
-            else:
-                merged[field.name] = first if second is None or second is False else second
-        return Common(**merged)
-
-    def variables(self) -> dict[str, str]:
-        return dict(map(_variable, self.env or ()))
-
-    def headers(self) -> dict[str, str]:
-        return dict(map(_header, self.header or ()))
+        given = {key: value for key, value in vars(later).items() if value is not None and value is not False}
+        joined = {key: [*first, *given.get(key, ())] for key, first in vars(self).items() if isinstance(first, list)}
+        return replace(self, **given | joined)
 
     def limits(self) -> dict[str, float]:
         limits = {}

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ from ..exceptions import (
     MCPToolExecutionError,
 )
 from ..helpers.text import shorten
+from ..schema.values import exact_json
 from ..values.events import Progress
 from ..values.results import Content, ResourceResult, ToolResult
 
@@ -41,7 +42,6 @@ _MOST_COLOURED = 100_000  # To colour more characters than this takes seconds.
 _UNWRAPPED = 10_000  # With this many columns, a row in a pipe is one line.
 # Control characters other than tab and newline, the marks that reorder a line, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s{}\[\],:"]+')
 _SIGN_IN = 'Sign in with `crewai-mcp login`, or give --header "Authorization: Bearer TOKEN".'
 _OUR_WORDS = {
     "per_call_timeout": "--timeout",
@@ -207,29 +207,11 @@ def printable(text: str) -> str:
 
 
 def indented_json(text: str) -> str | None:
-    """A JSON object or array, indented; or None for other text."""
-    try:
-        if not isinstance(json.loads(text, parse_int=str, parse_float=str), dict | list):
-            return None
-    except (ValueError, RecursionError):
-        return None
-    return "".join(_laid_out(text))
-
-
-def _laid_out(text: str) -> Iterator[str]:
-    """Token by token, since loading and dumping would round numbers and drop repeated keys."""
-    depth = 0
-    for token in _JSON_TOKEN.findall(text):
-        if token in ("{", "[", ","):
-            depth += token != ","
-            yield f"{token}\n{'  ' * depth}"
-        elif token in ("}", "]"):
-            depth -= 1
-            yield f"\n{'  ' * depth}{token}"
-        elif token.startswith('"'):
-            yield json.dumps(json.loads(token), ensure_ascii=False) if "\\u" in token else token
-        else:
-            yield ": " if token == ":" else "".join(token.split())
+    """A JSON object or array, indented. None for other text, and for JSON in which parsing would change a value."""
+    with suppress(ValueError):
+        if isinstance(value := exact_json(text), dict | list):
+            return json.dumps(value, indent=2, ensure_ascii=False)
+    return None
 
 
 def count(number: int, noun: str) -> str:

@@ -1,7 +1,7 @@
 """The servers that the options describe, and the starting of all or some of them."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,10 +13,10 @@ from ..helpers.text import shorten
 from ..settings import Setup, read_options
 from ..settings.config import MCPConfig, given_settings
 from ..settings.config_file import ConfigFile
+from ..settings.spec import Callback
 from ..settings.targets import is_url
 from ..settings.views import Rule, Selection, matches
 from ..tools.catalog import Catalog
-from ..values.events import Event
 from .accounts import with_stored_token
 from .options import DEFAULT_FILE, DEFAULT_TIMEOUT, Common
 from .output import Output
@@ -30,20 +30,15 @@ class Servers:
     """
 
     def __init__(
-        self,
-        common: Common,
-        output: Output,
-        on_event: Callable[[Event], object] | None = None,
-        *,
-        attended: bool = False,
+        self, common: Common, output: Output, on_event: Callback | None = None, *, attended: bool = False
     ) -> None:
         self.output = output
         self.questions = Questions(output)
         self._common = common
         self._limits = common.limits()
         self._options = {
-            "env": common.variables() or None,
-            "headers": common.headers() or None,
+            "env": dict(common.env or ()) or None,
+            "headers": dict(common.header or ()) or None,
             "config": {"per_call_timeout": DEFAULT_TIMEOUT},
             "on_event": on_event,
             "on_elicit": self.questions.on_elicit if attended and on_terminal() else None,
@@ -51,12 +46,7 @@ class Servers:
         }
         self._file = _file_of(common, output)
         self._prefixes = {} if self._file is None else self._file.prefixes()
-        self._only = None if self._file is None or not common.only else self._file.known(common.only)
-
-    @property
-    def is_narrowed(self) -> bool:
-        """Whether ``--only`` is given."""
-        return self._only is not None
+        self.only = None if self._file is None or not common.only else self._file.known(common.only)
 
     def setup(self, names: Collection[str] | None = None) -> Setup:
         """The named servers of the file, or else all those that the options pick."""
@@ -66,7 +56,7 @@ class Servers:
         else:
             if left_out := [name for name in self._file.known(names or ()) if not self._picked(name)]:
                 raise MCPConfigError(f"Server {left_out[0]!r} is left out by --only.")
-            setup = self._file.setup(self._options, names or self._only)
+            setup = self._file.setup(self._options, names or self.only)
         specs = [replace(spec, config=_overruled(spec.config, self._limits)) for spec in setup.servers]
         return replace(setup, servers=tuple(map(with_stored_token, specs)))
 
@@ -110,7 +100,7 @@ class Servers:
         return bool(named) and named <= {spec.name for spec in setup.servers}
 
     def _picked(self, name: str) -> bool:
-        return self._only is None or name in self._only
+        return self.only is None or name in self.only
 
     def _readable(self, name: str) -> bool:
         try:

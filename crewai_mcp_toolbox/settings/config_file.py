@@ -1,15 +1,14 @@
 """Turns any host's config file into a ``Setup``."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..exceptions import MCPConfigError
 from ..helpers.text import suggest
-from .documents import parse_document, read_text, section
+from .documents import errors_in, parse_document, read_text, section
 from .hosts.base import is_entry, is_remote
 from .hosts.dialects import host_of
 from .hosts.entry import expand_pins
@@ -34,7 +33,7 @@ class ConfigFile:
 
     def __init__(self, path: str | os.PathLike[str], inputs: Inputs = None) -> None:
         self.path = Path(as_path("The config file's path", path))
-        with self._errors():
+        with errors_in(self.path):
             self.text = read_text(self.path)
             self._host = host_of(self.path, parse_document(self.text, self.path))
             self._answers = Answers(inputs, self._host.inputs())
@@ -57,7 +56,7 @@ class ConfigFile:
 
     def known(self, names: Collection[str]) -> Collection[str]:
         """The names, if each is an enabled server's."""
-        with self._errors():
+        with errors_in(self.path):
             for name in names:
                 if name not in self.entries:
                     raise MCPConfigError(f"no enabled server is named {name!r}. {suggest(name, self.entries)}")
@@ -83,12 +82,12 @@ class ConfigFile:
 
     def setup(self, options: Mapping[str, Any], only: Collection[str] | None = None) -> Setup:
         """The servers, or ``only`` some. Their tools have the same names either way."""
-        with self._errors():
+        with errors_in(self.path):
             if "servers" in options:
                 raise MCPConfigError("servers cannot be given beside a file; the file names them.")
             servers, prefixes = {}, self.prefixes()
             for name in (name for name in self.entries if only is None or name in only):
-                with _naming(name):
+                with errors_in(f"Server {name!r}", name):
                     servers[name] = self._host.server(name, self.entries[name], self._answers, options)
                 if options.get("prefix") is None:
                     servers[name].setdefault("prefix", prefixes[name])
@@ -102,24 +101,7 @@ class ConfigFile:
         return () if is_entry(given) else read_tailor(expand_pins(given, self._host.variables("", self._answers)))
 
     def _enabled(self, name: str, entry: object) -> bool:
-        with _naming(name):
+        with errors_in(f"Server {name!r}", name):
             if not isinstance(entry, dict):
                 raise MCPConfigError('it should be an object, such as {"command": "npx", "args": [...]}.')
             return self._host.enabled(name, entry)
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except MCPConfigError as error:
-            raise MCPConfigError(f"{self.path}: {error}", server=error.server) from None
-        except RecursionError:
-            raise MCPConfigError(f"{self.path}: its values are nested too deeply. Flatten them.") from None
-
-
-@contextmanager
-def _naming(server: str) -> Iterator[None]:
-    try:
-        yield
-    except MCPConfigError as error:
-        raise MCPConfigError(f"Server {server!r}: {error}", server=server) from None

@@ -5,7 +5,8 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,6 +33,17 @@ class _Members(dict[str, Any]):
 
 class _Decoder(rapidjson.Decoder):
     start_object, end_object = list, _Members
+
+
+@contextmanager
+def errors_in(place: object, server: str | None = None) -> Iterator[None]:
+    """Put the place before the message of each config error that is raised within."""
+    try:
+        yield
+    except MCPConfigError as error:
+        raise MCPConfigError(f"{place}: {error}", server=server or error.server) from None
+    except RecursionError:
+        raise MCPConfigError(f"{place}: its values are nested too deeply. Flatten them.", server=server) from None
 
 
 def repeated(value: object) -> list[str]:

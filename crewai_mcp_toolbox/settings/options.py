@@ -14,6 +14,7 @@ from ..values.results import ToolResult
 from .auth import OAuth
 from .config import MCPConfig, given_settings
 from .crewai_servers import CrewAIServer, ToolFilter, is_crewai_server, unfolded
+from .documents import errors_in
 from .lock_file import read_lock
 from .restrictions import Restriction
 from .spec import Callback, Program, Remote, ServerSpec, Setup
@@ -109,7 +110,7 @@ def _many(entries: object, defaults: Mapping[str, Any], *, several: bool = False
         raise MCPConfigError("name cannot be given beside servers; each entry's key is its name.")
     servers: list[ServerSpec] = []
     for name, entry in entries.items():
-        try:
+        with errors_in(f"Server {name!r}", str(name)):
             if not isinstance(entry, str | Mapping) and not is_crewai_server(entry):
                 raise MCPConfigError(f"An entry is a dict, a command or a URL, not {type(entry).__name__}.")
             own = _given(entry if isinstance(entry, Mapping) else {"command": entry}, _ENTRY_KEYS)
@@ -117,8 +118,6 @@ def _many(entries: object, defaults: Mapping[str, Any], *, several: bool = False
             server = _one({"name": name, **own}, defaults, several=several or len(entries) > 1)
             if any(other.name == server.name for other in servers):
                 raise MCPConfigError(f"The name {server.name!r} is taken by another server; rename one.")
-        except MCPConfigError as error:
-            raise MCPConfigError(f"Server {name!r}: {error}", server=str(name)) from None
         servers.append(server)
     return servers
 

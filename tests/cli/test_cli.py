@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from crewai_mcp_toolbox.cli.arguments import from_words
-from crewai_mcp_toolbox.cli.options import Common
+from crewai_mcp_toolbox.cli.options import Common, _header
 from crewai_mcp_toolbox.cli.output import Output, indented_json, printable
 from crewai_mcp_toolbox.cli.servers import Servers
 from crewai_mcp_toolbox.exceptions import MCPConfigError, MCPToolInputError
@@ -118,6 +118,7 @@ def test_arguments_come_from_stdin_and_the_result_is_json(faulty):
         (["a=1", "hunter2"], None, "Argument 2 is not name=value"),
         (["a=1", "a=2"], None, "given twice"),
         (["a=1"], '{"a": 2}', "given twice"),
+        ([], '{"a": 1, "a": 2}', "--args is not valid JSON"),
         (["a:=hunter2"], None, "not valid JSON"),
         ([], "{hunter2}", "--args is not valid JSON"),
         ([], "[1]", "must be a JSON object"),
@@ -175,7 +176,7 @@ def test_a_mistyped_secret_is_not_echoed(words):
     [
         ({}, "exactly one of --server"),
         ({"server": "a", "directory": "b"}, "exactly one of --server"),
-        ({"server": "a", "header": ["A: b"]}, "--header is for a URL"),
+        ({"server": "a", "header": [("A", "b")]}, "--header is for a URL"),
         ({"server": "a", "timeout": 0}, "--timeout must be a positive number"),
         ({"config": "no-such-file.json"}, "no-such-file.json"),
     ],
@@ -202,7 +203,7 @@ def test_the_timeout_is_the_option_then_the_variable_then_the_file_then_30(monke
 
 def test_directory_and_header_describe_their_servers(tmp_path):
     assert servers_of(directory=str(tmp_path)).setup().servers[0].target.directory == str(tmp_path)
-    remote = servers_of(server="http://127.0.0.1/mcp", header=["X-Key: a:b"]).setup().servers[0].target
+    remote = servers_of(server="http://127.0.0.1/mcp", header=[_header("X-Key: a:b")]).setup().servers[0].target
     assert remote.headers == {"X-Key": "a:b"}
 
 
@@ -221,17 +222,12 @@ def test_a_servers_text_is_shown_as_text(faulty):
 
 
 def test_indenting_changes_no_value():
-    text = '{"a":1.10,"a":[1e999,{ },12345678901234567890.5],"b":"x,\\"{ \\u00e9\\u009b\\ud800"}'
+    text = '{"a":[1.5,{ }],"b":"x,\\"{ \\u00e9\\u009b\\ud800"}'
     shown = printable(indented_json(text))
-    assert shown.splitlines()[1:6] == [
-        '  "a": 1.10,',
-        '  "a": [',
-        "    1e999,",
-        "    {},",
-        "    12345678901234567890.5",
-    ]
+    assert shown.splitlines()[1:4] == ['  "a": [', "    1.5,", "    {}"]
     assert json.loads(shown) == json.loads(text)
-    assert indented_json("{not json") is indented_json("12") is None
+    for kept in ("{not json", "12", '{"a":1,"a":2}', "[1e999]", "[12345678901234567890.5]"):
+        assert indented_json(kept) is None
 
 
 def test_binary_content_is_saved(faulty, tmp_path):

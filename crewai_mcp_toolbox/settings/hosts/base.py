@@ -99,7 +99,8 @@ class Host:
         return self._settings().get("inputs")
 
     def variables(self, server: str, answers: Answers, *, remote: bool = True) -> Variables:
-        return Variables(server, self.syntax, self.file, self.project, answers, self.credentials if remote else None)
+        withheld = self.credentials if remote else None
+        return Variables(server, self.syntax, self.file.parent, self.project, answers, withheld)
 
     def server(self, name: str, given: Entry, answers: Answers, shared: Mapping[str, Any]) -> dict[str, Any]:
         """The entry as ``read_options`` takes it. ``shared`` holds the arguments given in code."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...exceptions import MCPConfigError
 from ...helpers.log import alert
-from ..documents import choice, names, parse_document, read_text, seconds, section, table
+from ..documents import choice, errors_in, names, parse_document, read_text, seconds, section, table
 from ..restrictions import Permission, Restriction, as_hosts_spell, never, only
 from .base import Entry, Host, is_entry, merged, permission_lists
 from .variables import BRACED_OR_BARE, BRACED_OR_FILE, ENV_OR_FILE, NO_VARIABLES
@@ -37,11 +37,9 @@ class ClaudeCode(Host):
     def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
         """This host keeps its rules in the project's settings, and not beside the servers."""
         for file in (self.project / ".claude" / "settings.json", self.project / ".claude" / "settings.local.json"):
-            try:
-                if os.path.isfile(file):
+            if os.path.isfile(file):
+                with errors_in(file):
                     yield from permission_lists(parse_document(read_text(file), file), name)
-            except MCPConfigError as error:
-                raise MCPConfigError(f"its permissions are in {file}: {error}") from None
 
 
 class Copilot(Host):

@@ -4,16 +4,16 @@ import io
 import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 
 from ...exceptions import MCPConfigError
 from ...helpers.log import alert
-from ..documents import read_text
+from ..documents import errors_in, read_text
 
 Inputs = Mapping[str, str] | Callable[[str, Mapping[str, Any]], str] | None
 """The values of ``${input:...}`` by id, or a function that is given an id and the file's definition of it."""
@@ -53,49 +53,34 @@ class Answers:
         return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+@dataclass
 class Variables:
-    """Those of one entry. What a variable holds is never expanded again."""
+    """The variables of one entry. What a variable holds is never expanded again."""
 
-    def __init__(
-        self,
-        server: str,
-        syntax: re.Pattern[str],
-        file: Path,
-        project: Path,
-        answers: Answers,
-        withheld: re.Pattern[str] | None,
-    ) -> None:
-        self._withheld = withheld
-        self._server = server
-        self._syntax = syntax
-        self._folder = file.parent
-        self._project = project
-        self._answers = answers
-        self._values = dict(os.environ)
-        self._builtin = {
-            "workspaceFolder": str(project),
-            "workspaceFolderBasename": project.name,
-            "userHome": os.path.expanduser("~"),
-            "pathSeparator": os.sep,
-            "/": os.sep,
-        }
+    server: str
+    syntax: re.Pattern[str]
+    folder: Path  # Where the file lies.
+    project: Path
+    answers: Answers
+    withheld: re.Pattern[str] | None  # The names that read as empty.
+    values: dict[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
 
     def load(self, given: object) -> dict[str, str]:
         """An envFile's variables, which the entry's ``${...}`` can use too."""
         if not isinstance(given, str):
             raise MCPConfigError("envFile must be the path of one file.")
-        text = _read(self.path(given, "envFile"), "envFile")
-        if bad := [binding.original.line for binding in parse_stream(io.StringIO(text)) if binding.error]:
-            raise MCPConfigError(f"envFile: line {bad[0]} is not NAME=value. Check its quotes.")
-        loaded = dotenv_values(stream=io.StringIO(text), interpolate=False)  # a "$" in a secret stays as it is
-        values = {name: value for name, value in loaded.items() if value is not None}
-        self._values.update(values)
+        with errors_in("envFile"):
+            bindings = list(parse_stream(io.StringIO(read_text(Path(self.path(given, "envFile"))))))
+            if bad := [each.original.line for each in bindings if each.error]:
+                raise MCPConfigError(f"line {bad[0]} is not NAME=value. Check its quotes.")
+        values = {each.key: each.value for each in bindings if each.key and each.value is not None}
+        self.values.update(values)
         return values
 
     def path(self, value: Any, key: str) -> Any:
         """Expanded, and taken from the project if it is relative."""
         value = self.expand(value, key)
-        return os.path.join(self._project, value) if isinstance(value, str) else value
+        return os.path.join(self.project, value) if isinstance(value, str) else value
 
     def expand(self, value: Any, key: str) -> Any:
         """Fill in every string within the value. ``key`` says where it stands, for errors."""
@@ -107,32 +92,34 @@ class Variables:
             return str(value) if isinstance(value, Decimal) else value
         if _BROKEN_PATH.match(value):
             raise MCPConfigError(f"{key} is a path with a single backslash, as in \\n or \\t. Double it, or use /.")
-        if _is_sent_whole(key) and _LOOKS_BARE.fullmatch(value) and not self._syntax.search(value):
+        if _is_sent_whole(key) and _LOOKS_BARE.fullmatch(value) and not self.syntax.search(value):
             words = "Server {server!r} gets {key} as it is written: a bare $NAME is no variable in this host's files"
-            alert(f"{words}. See the forms in docs/config-file.md", server=self._server, key=key)
+            alert(f"{words}. See the forms in docs/config-file.md", server=self.server, key=key)
         if value == "~" or value.startswith(("~/", "~\\")):
-            value = self._builtin["userHome"] + value[1:]
-        return self._syntax.sub(lambda found: self._fill(found, key), value)
+            value = os.path.expanduser("~") + value[1:]
+        return self.syntax.sub(lambda found: self._fill(found, key), value)
 
     def _fill(self, found: re.Match[str], key: str) -> str:
         kind, name = next((kind, name) for kind, name in found.groupdict().items() if name is not None)
         if kind == "expression":
             return self._expression(name, key)
         if kind == "file":
-            return _read(self._folder / os.path.expanduser(name), key).strip()
-        if name in self._values:
-            return self._values[name]
+            with errors_in(key):
+                return read_text(self.folder / os.path.expanduser(name)).strip()
+        if name in self.values:
+            return self.values[name]
         if kind == "bare" and not _is_sent_whole(key):
-            return found[0]  # it may be a shell's own, as in the script of `sh -c`
-        alert("A variable in {key} of server {server!r} is not set, and is left empty", server=self._server, key=key)
+            return found[0]  # It may be a shell's own variable, as in the script of `sh -c`.
+        alert("A variable in {key} of server {server!r} is not set, and is left empty", server=self.server, key=key)
         return ""
 
     def _expression(self, expression: str, key: str) -> str:
         name, has_default, default = expression.partition(":-")
-        if name in self._builtin:
-            return self._builtin[name]
+        folders = {"workspaceFolder": self.project, "workspaceFolderBasename": self.project.name}
+        if name in (builtin := {**folders, "userHome": os.path.expanduser("~"), "pathSeparator": os.sep, "/": os.sep}):
+            return str(builtin[name])
         if name.startswith("input:"):
-            return self._answers.get(name.removeprefix("input:"), key)
+            return self.answers.get(name.removeprefix("input:"), key)
         name = name.removeprefix("env:")
         if ":" in name:
             raise MCPConfigError(
@@ -140,29 +127,22 @@ class Variables:
             )
         if self._is_withheld(name):
             words = "{key} gets nothing for {name}, which this host never sends to a remote server. To send it, copy it"
-            alert(f"{words} to a variable of another name", key=key, name=name, server=self._server)
+            alert(f"{words} to a variable of another name", key=key, name=name, server=self.server)
             return ""
         if has_default:
-            return self._values.get(name) or str(self.expand(default, key))
-        if name not in self._values:
+            return self.values.get(name) or str(self.expand(default, key))
+        if name not in self.values:
             raise MCPConfigError(
                 f"{key} uses the variable {name}, which is not set. Set it, or write ${{{name}:-default}}."
             )
-        return self._values[name]
+        return self.values[name]
 
     def _is_withheld(self, name: str) -> bool:
         """A provider's base URL is a credential only if it holds a password."""
-        has_password = name.endswith("_BASE_URL") and "@" in self._values.get(name, "")
-        return self._withheld is not None and (has_password or bool(self._withheld.fullmatch(name)))
+        has_password = name.endswith("_BASE_URL") and "@" in self.values.get(name, "")
+        return self.withheld is not None and (has_password or bool(self.withheld.fullmatch(name)))
 
 
 def _is_sent_whole(key: str) -> bool:
     """No shell reads these values, so a variable in them can only be meant for the host."""
     return key.startswith(("env.", "headers."))
-
-
-def _read(path: str | Path, key: str) -> str:
-    try:
-        return read_text(Path(path))
-    except MCPConfigError as error:
-        raise MCPConfigError(f"{key}: {error}") from None
