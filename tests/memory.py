@@ -163,7 +163,7 @@ class MemoryProcess:
     """One launch. It has the members of ``process.Child``, and is its own stdin."""
 
     pid = None
-    stderr = ""
+    stderr = hint = ""
 
     def __init__(self, server, on_output, on_lost):
         self.server, self.host, self.stdin = server, os.getpid(), self

@@ -1,8 +1,7 @@
 """Launching server processes, and making sure that their whole trees end. It knows no MCP."""
 
 from .child import Child
-from .environment import find_program
-from .errors import LaunchError
+from .launcher import LaunchError, find_program
 from .reaper import reaper
 from .tree import memory_of
 

@@ -11,8 +11,7 @@ from collections.abc import Callable
 
 from ..helpers.threads import in_thread
 from ..settings import Program
-from . import errors
-from .environment import environment, find_program
+from .launcher import Launcher
 from .reaper import reaper
 
 if sys.platform == "win32":
@@ -20,7 +19,7 @@ if sys.platform == "win32":
 else:
     from . import unix as system
 
-_LAST_WORDS = 0.25  # seconds to wait for a last reply, the exit code and the end of stderr
+_DRAIN_SECONDS = 0.25  # the wait for a last reply, the exit code and the end of stderr
 _FULL_PIPE = 64 * 1024
 _STDERR_KEPT = 16 * 1024
 _EXIT_POLL = 0.05
@@ -59,7 +58,7 @@ class Child:
         self.exit_code: int | None = None
         self.stdin = system.Input(on_room, self._stdin_broke)
         self._tree = system.ProcessTree()
-        self._program = program
+        self._launcher = Launcher(program)
         self._on_lost = on_lost
         self._stderr = b""
         self._stdout, self._errors = _Output(on_output), _Output(self._keep_stderr)
@@ -70,11 +69,11 @@ class Child:
 
     @property
     def failing(self) -> bool:
-        """It is lost, though ``on_lost`` may still be waiting for its last words."""
+        """Whether the process is lost. ``on_lost`` follows once its remaining output has been read."""
         return self.exit_code is not None or self._stdout.ended.done() or self._broken.done()
 
     def kill_pending(self) -> bool:
-        """It has been killed, though its exit has not reached us yet."""
+        """Whether the process has been killed, though we have not seen it exit yet."""
         return self._tree.kill_pending()
 
     @property
@@ -83,30 +82,32 @@ class Child:
         # The first word of a cut tail could be the end of a secret, which nobody would recognise and mask.
         return text if len(self._stderr) < _STDERR_KEPT else re.sub(r"^\S{0,256}", "", text)
 
+    @property
+    def hint(self) -> str:
+        """What the launcher can add to the error of a failed start. It is empty, or begins with a space."""
+        return self._launcher.hint(self.stderr)
+
     async def start(self) -> None:
         """Whether or not this succeeds, ``stop`` must follow."""
         loop = asyncio.get_running_loop()
-        env = environment(self._program)
         try:
-            path = self._prepare(env)
+            command = await self._launcher.command()
             with reaper.launching, contextlib.ExitStack() as child_ends:
                 process = self._tree.launch(
-                    path,
-                    self._program.args,
-                    env,
-                    cwd=self._program.cwd,
+                    command,
+                    cwd=self._launcher.program.cwd,
                     stdin=await self.stdin.connect(child_ends),
                     stdout=await self._connect(self._stdout, child_ends),
                     stderr=await self._connect(self._errors, child_ends),
                 )
         except OSError as error:
-            raise errors.refused(error, self._program.executable) from None
+            raise self._launcher.refusal(error) from None
         self.pid = process.pid
         self._exited = loop.create_task(self._note_exit(process))
         self._watcher = loop.create_task(self._watch(self._exited))
 
     def remember_descendants(self) -> None:
-        """Note them while the links to their parents still stand. It never waits or raises."""
+        """Record the descendants now, since an orphan cannot be traced to its parent. It never waits or raises."""
         self._tree.survey()
 
     def kill(self) -> None:
@@ -122,22 +123,11 @@ class Child:
         try:
             await self._tree.end(self.stdin.close, seconds, gently=gently)
             if self._exited is not None:
-                await asyncio.wait([self._exited, self._errors.ended], timeout=_LAST_WORDS)
+                await asyncio.wait([self._exited, self._errors.ended], timeout=_DRAIN_SECONDS)
         finally:
             self.stdin.close()
             for transport in self._outputs:
                 transport.close()
-
-    def _prepare(self, env: dict[str, str]) -> str:
-        program = self._program
-        if program.cwd is not None and not os.path.isdir(program.cwd):
-            raise errors.LaunchError(f"cwd {program.cwd!r} is not a directory. Create it, or give another")
-        path = find_program(program, env)
-        if path is None:
-            raise errors.not_found(program.executable)
-        if program.directory is not None:
-            os.makedirs(program.directory, exist_ok=True)
-        return path
 
     async def _connect(self, output: _Output, child_ends: contextlib.ExitStack) -> int:
         ours, theirs = system.output_pipe()
@@ -147,7 +137,7 @@ class Child:
         return theirs
 
     async def _note_exit(self, process: subprocess.Popen[bytes]) -> None:
-        """By the cheapest means that works now. asyncio's own would depend on the host's child watcher."""
+        """Wait on a pidfd, else on a thread, else by polling. asyncio's way depends on the host's child watcher."""
         with contextlib.suppress(AttributeError, OSError):  # only Linux has these, and one may not be free
             await _readable(os.pidfd_open(process.pid))
         if process.poll() is None:
@@ -159,13 +149,13 @@ class Child:
 
     async def _watch(self, exited: asyncio.Task[None]) -> None:
         await asyncio.wait([exited, self._stdout.ended, self._broken], return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([exited], timeout=_LAST_WORDS)
+        await asyncio.wait([exited], timeout=_DRAIN_SECONDS)
         if self.exit_code is None:
             reason = "it closed its stdout" if self._stdout.ended.done() else "it closed its stdin"
         else:
             reason = _describe_exit(self.exit_code)
         self._tree.kill()  # grandchildren would keep the pipes from ending
-        await asyncio.wait([exited, self._stdout.ended, self._errors.ended], timeout=_LAST_WORDS)
+        await asyncio.wait([exited, self._stdout.ended, self._errors.ended], timeout=_DRAIN_SECONDS)
         self._on_lost(reason)
 
     def _stdin_broke(self) -> None:

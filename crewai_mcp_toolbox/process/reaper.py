@@ -16,7 +16,7 @@ from . import tree
 _BOOT = "import runpy, sys; sys.path.append(sys.argv[1]); runpy.run_path(sys.argv[2], run_name='__main__')"
 _NO_REAPER = "No reaper process: servers may outlive this one if it is killed"
 _BETWEEN_LAUNCHES = 0.5  # seconds, so that whatever kills reapers cannot keep us busy
-_LAST_WORK = 1.0  # seconds that we wait for a dismissed reaper
+_EXIT_SECONDS = 1.0  # the wait for a reaper that has been told to stop
 
 
 class Reaper:
@@ -32,7 +32,7 @@ class Reaper:
         self._watched: dict[str, int] = {}
         self._holders: set[object] = set()
         self._watcher: threading.Thread | None = None
-        self._dismissed = threading.Event()
+        self._stopping = threading.Event()
         self._has_work = self._warned = False
 
     def hold(self, holder: object) -> None:
@@ -44,19 +44,21 @@ class Reaper:
             self._holders.discard(holder)
             if self._holders:
                 return
-            self._dismissed.set()
-            watcher, self._watcher, self._dismissed = self._watcher, None, threading.Event()
-            self._dismiss(at_once=not self._has_work and not self._watched)
+            self._stopping.set()
+            watcher, self._watcher, self._stopping = self._watcher, None, threading.Event()
+            self._stop(at_once=not self._has_work and not self._watched)
         if watcher is not None:
-            watcher.join(0.05)  # it is on its last lines
+            watcher.join(0.05)  # the thread is about to end
 
     def watch(self, mark: str, pid: int = 0) -> None:
         with self.launching:
             self._watched[mark] = pid
-            if not self._tell("watch", mark, pid):
+            if not self._send("watch", mark, pid):
                 self._launch()
             if self._watcher is None or not self._watcher.is_alive():
-                watcher = threading.Thread(target=self._keep, args=(self._dismissed,), name="mcp-reaper", daemon=True)
+                watcher = threading.Thread(
+                    target=self._keep_alive, args=(self._stopping,), name="mcp-reaper", daemon=True
+                )
                 with contextlib.suppress(RuntimeError):  # no thread can start now; the next launch tries again
                     watcher.start()
                     self._watcher = watcher
@@ -65,7 +67,7 @@ class Reaper:
         """A tree that the host could not be sure of ending is ended by the reaper, which has resources of its own."""
         with self.launching:
             if self._watched.pop(mark, None) is not None:
-                self._tell("forget" if ended else "end", mark)
+                self._send("forget" if ended else "end", mark)
                 self._has_work |= not ended
 
     def before_fork(self) -> None:
@@ -82,22 +84,22 @@ class Reaper:
             self._process.returncode = 0  # not this process's child, so there is nothing to wait for
         self._reset()
 
-    def _keep(self, dismissed: threading.Event) -> None:
+    def _keep_alive(self, stopping: threading.Event) -> None:
         """Replace a reaper that is killed, or could not be launched. One that exits by itself would do so again."""
         not_before = 0.0
         while True:
             process = self._process
-            if process is not None and not dismissed.is_set() and process.wait() > 0:
+            if process is not None and not stopping.is_set() and process.wait() > 0:
                 log.warning(_NO_REAPER, exit_code=process.returncode)
                 return
-            if dismissed.wait(max(0, not_before - monotonic())):
+            if stopping.wait(max(0, not_before - monotonic())):
                 return
             not_before = monotonic() + _BETWEEN_LAUNCHES
             with self.launching:
-                if self._process is process and not dismissed.is_set():
+                if self._process is process and not stopping.is_set():
                     self._launch()
 
-    def _tell(self, verb: str, mark: str, pid: int = 0) -> bool:
+    def _send(self, verb: str, mark: str, pid: int = 0) -> bool:
         if self._process is None or self._process.stdin is None or self._process.poll() is not None:
             return False
         try:
@@ -106,7 +108,7 @@ class Reaper:
             return False
 
     def _launch(self) -> None:
-        self._dismiss(at_once=True)
+        self._stop(at_once=True)
         python = sys.executable
         if not os.path.basename(python).lower().startswith(("python", "pypy")):  # embedded, as in uWSGI
             python = os.path.join(sys.base_prefix, "bin", "python3")
@@ -126,17 +128,17 @@ class Reaper:
                 log.warning(_NO_REAPER, error=reason)
         self._warned = self._process is None
         for mark, pid in self._watched.items():
-            self._tell("watch", mark, pid)
+            self._send("watch", mark, pid)
 
-    def _dismiss(self, *, at_once: bool) -> None:
-        """Unless ``at_once``, it first ends the trees that it knows of."""
+    def _stop(self, *, at_once: bool) -> None:
+        """Stop the reaper. Unless ``at_once``, it first ends the trees that it knows of."""
         process, self._process = self._process, None
         if process is not None and process.stdin is not None:
             if at_once:
                 process.kill()
             process.stdin.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_LAST_WORK)
+                process.wait(_EXIT_SECONDS)
         self._has_work = False
 
 

@@ -48,7 +48,7 @@ class Tree:
         self._try(self._add, pid)
 
     def remember(self) -> None:
-        """Note the descendants while the links to their parents still stand."""
+        """Record the descendants now, since an orphan cannot be traced to its parent."""
         visited: set[int] = set()
         for pid, process in self._known.copy().items():
             if self._try(process.is_running) is False:
@@ -59,19 +59,19 @@ class Tree:
                 visited.update(found)
 
     def survey(self) -> None:
-        """The upkeep while the server runs."""
+        """Called at each health check. A host that adopts orphans must also find and collect the dead ones."""
         if self._try(_adopts_orphans):
             self._search()
         else:
             self.remember()
 
     def kill_group(self) -> None:
-        """The quick part of the stop ladder, for when a replacement is about to start."""
+        """Kill the process group without a full search, since a replacement is about to start."""
         self.remember()
         self._signal_group(signal.SIGKILL)
 
     def end(self, seconds: float, *, gently: bool) -> Iterator[float]:
-        """The stop ladder after stdin has closed. Yields pauses, for a sync or an async caller to sleep."""
+        """The stop ladder: wait, then SIGTERM, then SIGKILL. It yields pauses, for a sync or async caller to sleep."""
         if os.getpid() != self._owner:
             return
         give_up = time.monotonic() + seconds
@@ -103,7 +103,7 @@ class Tree:
         self._known[pid] = psutil.Process(pid)
 
     def _search(self) -> bool:
-        """Read the whole process table. Whether any of the tree is alive."""
+        """Read the whole process table, and say whether any process of the tree is alive."""
         self._unsure = False
         for pid in self._try(psutil.pids) or ():
             if pid != self._owner and self._try(self._belongs, pid):
@@ -125,7 +125,7 @@ class Tree:
         return False
 
     def _collect(self, process: psutil.Process) -> None:
-        """Orphans fall to a host that is PID 1 or a subreaper. Each is waited for by its id, so no other is taken."""
+        """A host that is PID 1 or a subreaper adopts orphans. We wait by id, to leave its own children alone."""
         if process.pid != self._pid and process.is_running() and process.ppid() == self._owner:
             os.waitpid(process.pid, os.WNOHANG)
 

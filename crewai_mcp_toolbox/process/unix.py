@@ -11,12 +11,13 @@ import subprocess
 import sys
 import termios
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from ..helpers.forks import blank_descriptors
 from ..helpers.threads import in_thread, run_into, spawn
+from .launcher import Command
 from .reaper import reaper
 from .tree import KERNEL_LISTS_CHILDREN, MARK_PREFIX, Tree, sleep_through
 
@@ -32,10 +33,11 @@ class ProcessTree:
         self._stat: int | None = None
         self._survey: Future[None] | None = None
 
-    def launch(self, path: str, args: Sequence[str], env: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
+    def launch(self, command: Command, **options: Any) -> subprocess.Popen[bytes]:
         mark = self._tree.mark
         reaper.watch(mark)  # first, so that there is no moment at which the host's death orphans it
-        process = subprocess.Popen([path, *args], env={**env, mark: "1"}, start_new_session=True, **options)
+        env = {**command.env, mark: "1"}
+        process = subprocess.Popen([command.path, *command.args], env=env, start_new_session=True, **options)
         self._tree.lead(process.pid)
         reaper.watch(mark, process.pid)
         with contextlib.suppress(OSError):  # Linux only
@@ -67,7 +69,7 @@ class ProcessTree:
             ladder = self._tree.end(seconds, gently=gently)
             with contextlib.suppress(RuntimeError):  # no thread can start, as in an exit hook
                 await in_thread(sleep_through, ladder)
-            for pause in ladder:  # all of it, if no thread has run it
+            for pause in ladder:  # this is empty if the thread has run
                 await asyncio.sleep(pause)
         finally:
             reaper.forget(self._tree.mark, ended=self._tree.ended)
@@ -87,7 +89,7 @@ def _run(step: Callable[[], None], *, scans: bool) -> Future[None]:
 
 
 def widen(pipe: Any) -> None:
-    """Fewer hand-offs for a server that sends much. Not for all, since a user's pipe memory is capped."""
+    """Enlarge the pipe of a server that sends much. Others keep the default, since a user's pipe memory is capped."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 256 * 1024)
@@ -106,7 +108,7 @@ class Input:
         self._fd = -1  # until it is connected, and once it is closed
         self.written = 0  # bytes that entered the pipe
         self._on_room, self._on_broken = on_room, on_broken
-        self._rest: memoryview | None = None  # of a line that has begun to leave
+        self._rest: memoryview | None = None  # the unwritten end of a line that was written in part
         self._loop = asyncio.get_running_loop()
         self._waiting = False
 

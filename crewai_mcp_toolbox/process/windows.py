@@ -1,47 +1,92 @@
-"""Pipes and process trees on Windows. ``unix.py`` has the same names."""
+"""Pipes, process trees and batch files on Windows. ``unix.py`` has the same names for the first two."""
 
+import re
 import sys
+from collections.abc import Sequence
+
+from .launcher import LaunchError
+
+_PLAIN = re.compile(r"[\w@+./:-]+", re.ASCII)  # left bare, since a batch file may compare %1 with it
+_BACKSLASHES_BEFORE_A_QUOTE = re.compile(r'(\\+)(?="|\Z)')
+_PERCENT = "%%cd:~,%"
+_LONGEST_LINE = 8191
+_REMEDY = "Pass the value in env, or launch the program that the batch file runs"
+
+
+def batch_command_line(shell: str, path: str, args: Sequence[str], *, expands_twice: bool = False) -> str:
+    """The line that has cmd.exe run a batch file, such as npx.cmd, with arguments that stay text.
+
+    Between quotes cmd.exe acts on nothing but a quote, a percent sign and a line break. A quote is doubled, which the
+    program's C runtime reads as one. A percent sign is followed by an empty slice of a variable, so that no name can
+    form after it. A line break cannot be written. ``expands_twice`` is for Wine's cmd.exe, which looks for percent
+    signs again in what ``%*`` stood for.
+    """
+    if any("\n" in argument or "\r" in argument for argument in args):
+        raise LaunchError(f"{path!r} is a batch file, which cannot take an argument with a line break. {_REMEDY}")
+    words = [_quote(argument.replace("%", "%%") if expands_twice else argument) for argument in args]
+    command = " ".join([f'"{path}"', *words]).replace("%", _PERCENT)
+    # No AutoRun commands, slices on, "!" as text, and only the outermost quotes taken off.
+    line = f'"{shell}" /d /e:on /v:off /s /c "{command}"'
+    if len(line) > _LONGEST_LINE:
+        raise LaunchError(
+            f"{path!r} is a batch file, whose command line is limited to {_LONGEST_LINE} characters. {_REMEDY}"
+        )
+    return line
+
+
+def _quote(argument: str) -> str:
+    if _PLAIN.fullmatch(argument):
+        return argument
+    return '"' + _BACKSLASHES_BEFORE_A_QUOTE.sub(r"\1\1", argument).replace('"', '""') + '"'
+
 
 if sys.platform == "win32":
     import asyncio
     import contextlib
+    import ctypes
     import msvcrt
     import os
     import subprocess
     from asyncio import windows_utils
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
+    from ctypes.wintypes import HANDLE, ULONG
     from typing import Any
 
     import psutil
+    import pywintypes
+    import win32api
+    import win32con
+    import win32job
+    import win32pipe
+    import win32process
 
-    from . import batch
-    from .errors import LaunchError
-    from .kernel32 import ON_WINE, Job, is_last_handle, unread_bytes
+    from .launcher import Command
     from .tree import pauses_while
 
-    _CREATE_SUSPENDED = 0x4
+    _ntdll = ctypes.WinDLL("ntdll")
+    _ON_WINE = hasattr(_ntdll, "wine_get_version")
+    _LEADER_ACCESS = win32con.PROCESS_TERMINATE | win32con.PROCESS_SET_QUOTA | win32con.PROCESS_QUERY_INFORMATION
 
     class ProcessTree:
-        """A launched process and all that it starts, held in a job object."""
+        """A launched process and all that it starts, in a job object. Windows ends them all if we die."""
 
         def __init__(self) -> None:
-            self._job: Job | None = None
+            self._job: Any = None
+            self._leader: Any = None
 
-        def launch(
-            self, path: str, args: Sequence[str], env: dict[str, str], **options: Any
-        ) -> subprocess.Popen[bytes]:
-            command: str | list[str] = [path, *args]
-            if batch.is_batch_file(path):
+        def launch(self, command: Command, **options: Any) -> subprocess.Popen[bytes]:
+            line: str | list[str] = [command.path, *command.args]
+            if command.path.rstrip(". ").lower().endswith((".cmd", ".bat")):  # Windows ignores final dots and spaces
                 shell = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "cmd.exe")
-                command = batch.command_line(shell, path, args, expands_twice=ON_WINE)
+                line = batch_command_line(shell, command.path, command.args, expands_twice=_ON_WINE)
             # In a group of its own the host's Ctrl-C spares it. A host with no console would have it open a window.
-            flags = _CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP
+            flags = win32process.CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP
             hidden = subprocess.STARTUPINFO(dwFlags=subprocess.STARTF_USESHOWWINDOW, wShowWindow=subprocess.SW_HIDE)
-            process = subprocess.Popen(command, env=env, creationflags=flags, startupinfo=hidden, **options)
+            process = subprocess.Popen(line, env=command.env, creationflags=flags, startupinfo=hidden, **options)
             try:
-                self._job = Job(process.pid)
+                self._join_job(process.pid)  # while it is suspended, or it could have children outside the job
                 psutil.Process(process.pid).resume()
-            except (OSError, psutil.Error) as error:
+            except (OSError, pywintypes.error, psutil.Error) as error:
                 process.kill()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(1)
@@ -52,33 +97,52 @@ if sys.platform == "win32":
             return process
 
         def kill_pending(self) -> bool:
-            with contextlib.suppress(OSError):
-                return self._job is not None and self._job.leader_is_ending()
+            """A process has its exit code before it has finished exiting."""
+            with contextlib.suppress(pywintypes.error):
+                return bool(self._leader) and win32process.GetExitCodeProcess(self._leader) != win32con.STILL_ACTIVE
             return False
 
         def survey(self) -> None:
-            """The job knows its members."""
+            """Nothing to do, since the job knows its members."""
 
         def kill(self) -> None:
             if self._job is not None:
-                with contextlib.suppress(OSError):  # closing the job ends it too
-                    self._job.terminate()
+                with contextlib.suppress(pywintypes.error):  # closing the job ends it too
+                    win32job.TerminateJobObject(self._job, 1)
 
         async def end(self, close_stdin: Callable[[], None], seconds: float, *, gently: bool) -> None:
             """Windows has no signal that asks a process to end, so the end of its input is the only request."""
             close_stdin()
-            if (job := self._job) is None:
+            if self._job is None:
                 return
             try:
                 for pause in pauses_while(lambda: gently and not self.kill_pending(), seconds * 0.8):
                     await asyncio.sleep(pause)
                 self.kill()
-                with contextlib.suppress(OSError):
-                    for pause in pauses_while(lambda: job.active_processes() > 0, seconds * 0.2):
-                        await asyncio.sleep(pause)
+                for pause in pauses_while(self._any_alive, seconds * 0.2):
+                    await asyncio.sleep(pause)
             finally:
-                self._job = None
-                job.close()
+                self._job = self._leader = None  # pywin32 closes a handle with its last reference
+
+        def _join_job(self, pid: int) -> None:
+            job, leader = win32job.CreateJobObject(None, ""), win32api.OpenProcess(_LEADER_ACCESS, False, pid)
+            limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
+            limits["BasicLimitInformation"]["LimitFlags"] = win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+            win32job.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
+            win32job.AssignProcessToJobObject(job, leader)
+            self._job, self._leader = job, leader
+
+        def _any_alive(self) -> bool:
+            with contextlib.suppress(pywintypes.error):
+                counts = win32job.QueryInformationJobObject(self._job, win32job.JobObjectBasicAccountingInformation)
+                return bool(counts["ActiveProcesses"])
+            return False
+
+    def _is_last_handle(handle: int) -> bool:
+        """Whether no process has another handle to the same object. pywin32 lacks this call."""
+        found = (ULONG * 14)()  # PUBLIC_OBJECT_BASIC_INFORMATION, whose third member counts the handles
+        status = _ntdll.NtQueryObject(HANDLE(handle), 0, found, ctypes.sizeof(found), None)
+        return bool(status >= 0 and found[2] == 1)
 
     def widen(pipe: Any) -> None:
         """A pipe's size is fixed here."""
@@ -130,9 +194,10 @@ if sys.platform == "win32":
 
         def consumed(self) -> int | None:
             """At most how many bytes were ever read, or ``None`` unless it is certain that no more can be."""
-            with contextlib.suppress(OSError):
-                if self._reader is not None and is_last_handle(handle := msvcrt.get_osfhandle(self._reader)):
-                    return self.written - unread_bytes(handle)
+            with contextlib.suppress(OSError, pywintypes.error):
+                # Peeking would wait for a read that is under way, so we do it only as the last reader.
+                if self._reader is not None and _is_last_handle(handle := msvcrt.get_osfhandle(self._reader)):
+                    return self.written - win32pipe.PeekNamedPipe(handle, 0)[1]
             return None
 
         def close(self) -> None:

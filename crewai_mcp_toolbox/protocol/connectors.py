@@ -110,7 +110,8 @@ class _ProgramConnector(Connector):
             return self.process_error(words, connection, StartupTimeoutError)
         if connection is not None and connection.lost is not None:
             words = f"Server {name!r} stopped while starting ({connection.lost}). Check its command and env."
-            return self.process_error(words, connection)
+            child = connection.transport.child
+            return self.process_error(words + (child.hint if child else ""), connection)
         kind = ProgramNotFoundError if isinstance(error, LaunchError) and error.missing else MCPProcessError
         words = self.redact(str(error) or type(error).__name__).removesuffix(".")
         return self.process_error(f"Server {name!r} could not start: {words}.", connection, kind)

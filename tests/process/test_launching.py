@@ -1,14 +1,19 @@
 """Finding a program, its environment, and what Windows needs at a launch."""
 
+import asyncio
 import json
+import os
+import re
+import sys
+from dataclasses import replace
 
 import pytest
 
 from crewai_mcp_toolbox import MCPClient, MCPProcessError
-from crewai_mcp_toolbox.process import LaunchError, batch
-from crewai_mcp_toolbox.process.environment import environment, find_on_windows
+from crewai_mcp_toolbox.process import LaunchError, windows
+from crewai_mcp_toolbox.process.launcher import Launcher, environment, find_on_windows
 from crewai_mcp_toolbox.settings import Program
-from support import BARE_PYTHON, only_on, until
+from support import BARE_PYTHON, only_on, until, windows_lacks
 
 needs_cmd = only_on("win32", "batch files")
 needs_jobs = only_on("win32", "job objects")
@@ -43,6 +48,45 @@ def test_container_tools_alone_learn_where_their_daemon_is(monkeypatch, name):
     assert not daemon.keys() & environment(program("npx")).keys()
 
 
+@pytest.mark.parametrize("more", [{}, {"inherit_env": True}], ids=["safe base", "inherited"])
+@pytest.mark.parametrize("asked", [False, True], ids=["dict", "function"])
+def test_none_withholds_a_variable_in_both_spellings(faulty, monkeypatch, more, asked):
+    for name in ("HTTPS_PROXY", "https_proxy", "ALL_PROXY"):
+        monkeypatch.setenv(name, "http://me:hunter22@proxy.test:3128")
+    env = {"HTTPS_PROXY": None, "UNSET": None}
+    with faulty().client(env=(lambda: env) if asked else env, **more) as client:
+        names = {name.upper() for name in json.loads(client.call_tool("env").text)["env"]}
+    assert "ALL_PROXY" in names and not names & env.keys()
+
+
+def test_an_entry_withholds_a_shared_variable(faulty):
+    servers = {"a": {**faulty().entry, "env": {"TEAM": None}}, "b": faulty().entry}
+    with MCPClient(servers=servers, env={"TEAM": "blue"}) as client:
+        assert ["TEAM" in json.loads(client.call_tool(f"{name}_env").text)["env"] for name in "ab"] == [False, True]
+
+
+def test_a_bare_python_that_is_missing_points_to_this_one(tmp_path):
+    with pytest.raises(MCPProcessError, match=rf"not found.*sys.executable \({re.escape(sys.executable)}\)"):
+        MCPClient("python3 server.py", env={"PATH": str(tmp_path)}).start()
+
+
+@windows_lacks("symbolic links for ordinary users")
+def test_a_bare_python_that_fails_says_which_one_it_was(tmp_path):
+    (python := tmp_path / "python").symlink_to(os.path.realpath(sys.executable))
+    with pytest.raises(MCPProcessError, match=rf"(?s)'python' is {python}\..*sys.executable.*No module named"):
+        MCPClient("python -c 'import absent'", env={"PATH": str(tmp_path)}).start()
+    with pytest.raises(MCPProcessError) as caught:
+        MCPClient(python, ["-c", "import absent"]).start()
+    assert "sys.executable" not in str(caught.value)
+
+
+def test_directory_path_says_when_it_creates_its_folder(tmp_path, caplog):
+    launcher = Launcher(replace(program(sys.executable), directory=str(tmp_path / "new" / "data")))
+    for _ in range(2):
+        asyncio.run(launcher.command())
+    assert (tmp_path / "new" / "data").is_dir() and caplog.text.count("did not exist, so it was created") == 1
+
+
 def test_on_windows_npx_is_the_batch_file_and_never_one_in_the_hosts_directory(tmp_path, monkeypatch):
     (node := tmp_path / "node").mkdir()
     for path in (node / "npx", node / "npx.cmd", node / "npx.ps1", node / "python3.11.exe", tmp_path / "npx.exe"):
@@ -73,7 +117,7 @@ def test_a_variable_replaces_the_hosts_in_any_case():
     ],
 )
 def test_how_an_argument_is_written_for_cmd(argument, written):
-    line = batch.command_line("cmd.exe", r"C:\a b\npx.cmd", [argument])
+    line = windows.batch_command_line("cmd.exe", r"C:\a b\npx.cmd", [argument])
     assert line == f'"cmd.exe" /d /e:on /v:off /s /c ""C:\\a b\\npx.cmd" {written}"'
 
 
@@ -82,7 +126,7 @@ def test_how_an_argument_is_written_for_cmd(argument, written):
 )
 def test_what_cmd_cannot_pass_is_refused(argument, cause):
     with pytest.raises(LaunchError, match=f"{cause}.*Pass the value in env"):
-        batch.command_line("cmd.exe", "npx.cmd", [argument])
+        windows.batch_command_line("cmd.exe", "npx.cmd", [argument])
 
 
 @needs_cmd
@@ -100,16 +144,14 @@ def test_a_batch_launcher_passes_its_arguments_as_text_and_is_ended_with_its_chi
 @needs_jobs
 def test_a_child_that_is_started_at_once_is_in_the_job(faulty, monkeypatch):
     """Joining the job is held up for longer than the server needs to start its children."""
-    from crewai_mcp_toolbox.process import windows
+    server, join = faulty({"children": True}), windows.ProcessTree._join_job
 
-    server, job = faulty({"children": True}), windows.Job
-
-    def late_job(pid):
+    def join_late(tree, pid):
         with pytest.raises(AssertionError):
             until(lambda: server.journal("child"), 2)
-        return job(pid)
+        join(tree, pid)
 
-    monkeypatch.setattr(windows, "Job", late_job)
+    monkeypatch.setattr(windows.ProcessTree, "_join_job", join_late)
     with server.client():
         assert len(server.survivors()) == 5
     assert server.survivors() == []
@@ -117,10 +159,8 @@ def test_a_child_that_is_started_at_once_is_in_the_job(faulty, monkeypatch):
 
 @needs_jobs
 def test_a_process_that_cannot_join_a_job_never_runs(faulty, monkeypatch):
-    from crewai_mcp_toolbox.process import kernel32
-
-    server, assign = faulty(), kernel32._assign_to_job
-    monkeypatch.setattr(kernel32, "_assign_to_job", lambda job, process: assign(None, process))
-    with pytest.raises(MCPProcessError, match=r"job object.*WinError 6"):
+    server, assign = faulty(), windows.win32job.AssignProcessToJobObject
+    monkeypatch.setattr(windows.win32job, "AssignProcessToJobObject", lambda job, process: assign(0, process))
+    with pytest.raises(MCPProcessError, match=r"job object.*\(6, "):
         server.client().start()
     assert server.launches() == []
