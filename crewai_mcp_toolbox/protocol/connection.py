@@ -1,9 +1,9 @@
-"""One connection's life: every request that enters it ends, by a reply, its deadline or the loss of the server."""
+"""One connection to a server. Every request ends with a reply, at its deadline, or when the server is lost."""
 
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Protocol
 
@@ -20,7 +20,6 @@ from . import errors, payloads
 from .listing import Listing
 from .server_requests import ServerRequests
 from .session import Session, read_reply
-from .silence import Silence
 
 _MOST_GRACE = 1.0  # seconds to read what arrived while the host stood still
 _SECOND_CHANCE = 0.25  # seconds for a sound reply to follow a malformed one
@@ -40,15 +39,15 @@ class Connection:
         self.redact = redact
         self.version: str | None = None
         self.capabilities: dict[str, Any] = {}
-        self.listing = Listing(partial(self.dispatch_own, TOOLS_CHANGED))
+        self.listing = Listing(spec.name, partial(self.dispatch_own, TOOLS_CHANGED))
         self.pending: dict[int, Exchange] = {}
-        self.followed: dict[str, Exchange] = {}  # by progress token, calls that outlast their first request
+        self.followed: dict[str, Exchange] = {}  # the calls that run as tasks, by their progress token
         self.instructions = ""
         self.silence = Silence(lambda: (exchange.deadline for exchange in self._calls() if exchange.sent))
         self.junk_lines = 0
         self.lost: str | None = None
         self.opening: Deadline | None = None
-        self.tasks = Tasks(contextvars.copy_context())  # the opener's, whichever call sets one off
+        self.tasks = Tasks(contextvars.copy_context())  # they run in the opener's context, not in a caller's
         self._log = log.bind(server=spec.name)
         self._listener = listener
         self._loop = asyncio.get_running_loop()
@@ -58,7 +57,7 @@ class Connection:
         self._session = Session(self._send)
 
     async def exchange(self, method: str, params: dict[str, Any], exchange: Exchange) -> dict[str, Any]:
-        """Send one request and wait for its result. ``NotSent`` never comes for a call that has begun."""
+        """Send one request and wait for its result. Raises ``NotSent`` only if no request of the call has run."""
         try:
             if self.lost is not None:
                 raise NotSent(errors.lost(self.name, exchange, self.lost, sent=False))
@@ -106,16 +105,19 @@ class Connection:
     def receive(self, data: bytes, origin: Exchange | None = None) -> None:
         try:
             message = framing.decode(data)
-        except ValueError:
-            message = None
-            self._malformed(framing.reply_id(data, data))
+        except ValueError as error:
+            message = error.shortened if isinstance(error, framing.TooDeep) else None
+            # One deep schema must not cost a server its other tools. The listing leaves that tool out.
+            if not self._answers_tool_listing(message):
+                message = None
+                self._malformed(framing.reply_id(data, data))
         if isinstance(message, list):
             handled = sum(self.dispatch(part, origin) for part in message)
         else:
             handled = self.dispatch(message, origin)
         if not handled and data.strip():
             self.junk_lines += 1
-            # Never the text, which could hold anything; and only once at this level, since it may be a flood.
+            # The text could hold anything, so it is left out. There may be a flood, so only the first line warns.
             note = self._log.warning if self.junk_lines == 1 else self._log.debug
             note("Skipped output that is not JSON-RPC", bytes=len(data))
 
@@ -142,7 +144,7 @@ class Connection:
         return True
 
     def dispatch_own(self, notification: dict[str, Any]) -> None:
-        """A notification that we make ourselves, and that so proves nothing of the server's health."""
+        """Pass on a notification that we made ourselves. It does not count as a sign of life."""
         if self.lost is None:
             self._listener.on_notification(self, notification["method"], {})
 
@@ -189,7 +191,7 @@ class Connection:
             self._settle(exchange, answered=False)
             exchange.id = -1
             raise
-        if exchange.id in self.pending:  # only now, while the server works
+        if exchange.id in self.pending:  # the timer is set after sending, while the server is already at work
             self._watch(exchange)
 
     def _watch(self, exchange: Exchange) -> None:
@@ -241,6 +243,10 @@ class Connection:
             request_id = int(request_id)
         return self.pending.get(request_id) if type(request_id) is int else None
 
+    def _answers_tool_listing(self, message: object) -> bool:
+        exchange = self._find(message.get("id")) if isinstance(message, dict) and "result" in message else None
+        return exchange is not None and exchange.label == "tools/list"
+
     def _malformed(self, request_id: object, message: object = None) -> None:
         if exchange := self._find(request_id):
             error = errors.malformed(self.name, errors.words_in(message, self.redact, exchange.secrets))
@@ -275,3 +281,46 @@ class Connection:
         calls = [exchange for exchange in self._calls() if exchange.sent]
         task_id = payloads.related_task(params)
         yield from [exchange for exchange in calls if task_id and exchange.task_id == task_id] or calls
+
+
+class Silence:
+    """Tells the health check whether a silent server may simply be busy with a call.
+
+    A server that runs a blocking tool answers nothing, not even a probe. So its silence is excused until the deadline
+    of each call that was sent to it, even of a call that its caller has cancelled, since the tool may still be running.
+
+    With that rule alone, steady traffic would excuse a frozen server for ever, because each new call brings a new
+    deadline. So when the first call times out or is cancelled, the server is probed at once. If it does not answer,
+    only the calls that were sent by then count. Later calls are queued behind the probe, so the server cannot be busy
+    with them. Any message from the server starts all of this afresh.
+    """
+
+    def __init__(self, sent_calls: Callable[[], Iterable[Deadline]]) -> None:
+        self.messages = 0
+        self.on_first_give_up: Callable[[], object] | None = None
+        self._sent_calls = sent_calls
+        self._latest: Deadline | None = None  # the last deadline to pass among the calls that ended and still count
+        self._closed = False
+
+    def end(self) -> None:
+        """The server has spoken."""
+        self.messages += 1
+        self._latest, self._closed = None, False
+
+    def call_given_up(self, deadline: Deadline) -> None:
+        if self._latest is None:
+            self._latest = deadline
+            if self.on_first_give_up is not None:
+                self.on_first_give_up()
+        elif not self._closed:
+            self._latest = max(self._latest, deadline, key=Deadline.remaining)
+
+    def close_list(self) -> None:
+        """Count no further calls, because the probe went unanswered."""
+        self._latest, self._closed = max(self._deadlines(), key=Deadline.remaining, default=None), True
+
+    def is_explained(self) -> bool:
+        return any(deadline.remaining() > 0 for deadline in self._deadlines())
+
+    def _deadlines(self) -> list[Deadline]:
+        return [*filter(None, [self._latest]), *(() if self._closed else self._sent_calls())]

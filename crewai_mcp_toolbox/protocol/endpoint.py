@@ -1,18 +1,28 @@
-"""Makes connections to one server, and remembers what each taught us for the next."""
+"""Opens connections to one server: finds its transport, agrees on a revision, and remembers both for the next time.
+
+The handshake begins with ``initialize``, because some older servers die of ``server/discover``.
+"""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from ..exceptions import MCPToolError
+from ..exceptions import MCPConnectionError, MCPToolError
+from ..helpers.text import shorten
 from ..runtime.deadline import Deadline
-from ..transports.base import NotSent
+from ..settings.config import REVISIONS
+from ..transports.base import Exchange, NotSent
 from ..values.results import ToolSpec
-from . import operations
+from . import operations, revision_2026
 from .connection import Connection, Listener
 from .connectors import Connector
-from .handshake import offers, shake_hands
+from .server_requests import METHOD_NOT_FOUND, client_capabilities
+from .session import Refusal
+
+_LATER_TRY = 5.0  # seconds for each offer after the first; a server that does not know it may never answer
+_INITIALIZED = REVISIONS[1:]  # those that open with ``initialize``
 
 
 class Endpoint:
@@ -25,12 +35,12 @@ class Endpoint:
     async def connect(
         self, listener: Listener, made: Callable[[Connection], None]
     ) -> tuple[Connection, list[ToolSpec]]:
-        """A ready connection and its tools. ``made`` gets each one that is tried, and must see it closed."""
+        """A ready connection and its tools. ``made`` is given each connection that is tried, and must close it."""
         deadline = Deadline(self.spec.config.worker_startup_timeout, "worker_startup_timeout")
         connector = self.connector
         await connector.prepare(deadline)
         failures: list[MCPToolError] = []
-        versions = offers(self.spec.config.protocol_version, self._version)
+        versions = _offers(self.spec.config.protocol_version, self._version)
         tries = [(kind, versions) for kind in self._kinds]
         while tries:
             kind, versions = tries.pop(0)
@@ -75,14 +85,98 @@ class Endpoint:
 
     async def _open(self, deadline: Deadline, connection: Connection, versions: list[str]) -> list[ToolSpec]:
         await connection.transport.open()
-        await shake_hands(connection, deadline, versions)
+        await _shake_hands(connection, deadline, versions)
         tools = await operations.list_tools(connection, deadline)
         connection.opening = None
         return tools
 
 
 def _older(connection: Connection, versions: list[str]) -> list[str]:
-    """What is left to offer a server that agreed on a revision, and then answered 400 to the header that names it."""
+    """The older revisions to try, if the server agreed on one and then answered 400 to the header that names it."""
     if connection.version is None or connection.transport.last_status != 400:
         return []
     return [version for version in versions[1:] if version < connection.version]
+
+
+def _offers(pinned: str | None, last_version: str | None) -> list[str]:
+    """The revisions to offer, in order. ``last_version`` is what this server spoke before, if it has been up."""
+    if pinned is not None:
+        return [pinned]
+    return list(REVISIONS) if last_version == revision_2026.VERSION else [*_INITIALIZED, revision_2026.VERSION]
+
+
+async def _shake_hands(connection: Connection, deadline: Deadline, versions: list[str]) -> None:
+    """Offer each revision until one is taken. If none is, the first refusal is raised."""
+    first: Exception | None = None
+    while versions:
+        version, *versions = versions
+        limit = deadline if first is None else deadline.narrowed(_LATER_TRY, "")
+        try:
+            if version == revision_2026.VERSION:
+                return await _discover(connection, limit)
+            return await _initialize(connection, limit, version)
+        except (Refusal, MCPConnectionError, TimeoutError, NotSent) as failure:
+            if first is None and not isinstance(failure, Refusal) and getattr(failure, "status_code", None) != 400:
+                raise
+            first = first or failure
+            versions = _worth_offering(versions, version, failure)
+    assert first is not None
+    raise _refused(connection, first) from None
+
+
+def _worth_offering(versions: list[str], refused: str, failure: Exception) -> list[str]:
+    if isinstance(failure, Refusal):
+        supported = failure.data.get("supported") if isinstance(failure.data, dict) else None
+        if isinstance(supported, list) and (named := [version for version in versions if version in supported]):
+            return named
+    unknown_method = isinstance(failure, Refusal) and failure.code == METHOD_NOT_FOUND
+    if refused in _INITIALIZED and (unknown_method or isinstance(failure, TimeoutError)):
+        return [version for version in versions if version not in _INITIALIZED]
+    return versions
+
+
+def _refused(connection: Connection, refusal: Exception) -> Exception:
+    if not isinstance(refusal, Refusal):
+        return refusal
+    said = connection.redact(f"{refusal} {refusal.data or ''}".strip())
+    return MCPConnectionError(
+        f"Server {connection.name!r} refused the handshake ({refusal.code}: {shorten(said, 500)}). "
+        f"Check its settings, and that it speaks an MCP revision up to {revision_2026.VERSION}.",
+        server=connection.name,
+    )
+
+
+async def _initialize(connection: Connection, deadline: Deadline, offered: str) -> None:
+    params = {
+        "protocolVersion": offered,
+        "capabilities": client_capabilities(connection.spec),
+        "clientInfo": revision_2026.CLIENT_INFO,
+    }
+    result = await connection.exchange("initialize", params, Exchange(deadline, "initialize"))
+    version = result.get("protocolVersion")
+    if version not in _INITIALIZED:
+        raise Refusal(0, "it chose an unknown revision", version)
+    _agree(connection, version, result)
+    connection.notify("notifications/initialized")
+    await connection.transport.begin_session(version)
+
+
+async def _discover(connection: Connection, deadline: Deadline) -> None:
+    result = await revision_2026.discover(connection, deadline)
+    supported = result.get("supportedVersions")
+    if not isinstance(supported, list) or revision_2026.VERSION not in supported:
+        raise Refusal(0, "it speaks only", supported)
+    _agree(connection, revision_2026.VERSION, result)
+    tools = connection.capabilities.get("tools")
+    if isinstance(tools, dict) and tools.get("listChanged"):
+        connection.listing.is_announced = True
+        connection.tasks.start(revision_2026.listen(connection))
+
+
+def _agree(connection: Connection, version: str, result: dict[str, Any]) -> None:
+    connection.version = version
+    if isinstance(instructions := result.get("instructions"), str):
+        connection.instructions = instructions
+    capabilities = result.get("capabilities")
+    if isinstance(capabilities, dict):
+        connection.capabilities = {name: value for name, value in capabilities.items() if value is not None}

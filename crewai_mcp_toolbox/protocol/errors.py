@@ -7,6 +7,7 @@ from typing import Any
 from ..exceptions import MCPConnectionError, MCPTimeoutError, MCPToolExecutionError, MCPToolInputError
 from ..helpers.redaction import Redactor, Secret
 from ..helpers.text import cut, shorten
+from ..schema.values import MAX_RESULT_DEPTH
 from ..transports import framing
 from ..transports.base import Exchange
 from ..values.results import ToolResult
@@ -20,7 +21,7 @@ _MOST_READ = 1 << 16  # characters of an error that is masked on the loop
 def failed(
     name: str, redact: Redactor, exchange: Exchange, said: ToolResult, code: int | None = None, words: str | None = None
 ) -> MCPToolExecutionError:
-    """The server's own error. ``words`` stand in for its text."""
+    """The server's own error. ``words``, if given, replace its text in the message."""
     words = cut(redact(said.text if words is None else words, exchange.secrets), MAX_ERROR_CHARS)
     message = f"Server {name!r} answered {exchange.label} with an error{'' if code is None else f' ({code})'}: {words}"
     return MCPToolExecutionError(message, server=name, result=said, code=code)
@@ -41,8 +42,9 @@ def words_in(message: object, redact: Redactor, secrets: Iterable[Secret]) -> st
 
 
 def malformed(name: str, words: str) -> MCPConnectionError:
+    detail = f"({words})" if words else f"or nested more than {MAX_RESULT_DEPTH} levels deep"
     return MCPConnectionError(
-        f"Server {name!r} sent a reply that is malformed{f' ({words})' if words else ' or nested too deeply'}. "
+        f"Server {name!r} sent a reply that is malformed {detail}. "
         "The call was sent and is not repeated. Report this to the server's authors.",
         server=name,
         sent=True,
@@ -78,7 +80,7 @@ def lost(name: str, exchange: Exchange, reason: str, *, sent: bool) -> MCPConnec
 
 
 def broken_off(name: str, exchange: Exchange, cause: MCPConnectionError) -> MCPConnectionError:
-    """A later request of a call did not run, which must not read as if the call had not."""
+    """For a call whose first request ran and whose later request did not. The call as a whole may have run."""
     return MCPConnectionError(
         f"Server {name!r} had begun {exchange.label}, so it may have run and is not repeated. "
         f"Check its effect before you try again. The request that was to continue it failed: {cause}",
@@ -106,7 +108,4 @@ def _pages_to_open(data: Any) -> str:
 
 
 def _as_text(data: Any) -> str:
-    try:
-        return "" if data in (None, {}, []) else data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-    except RecursionError:
-        return ""
+    return "" if data in (None, {}, []) else data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

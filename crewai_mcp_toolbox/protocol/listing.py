@@ -1,20 +1,17 @@
-"""What the latest list of tools says about calling them, and how long that list stays fresh.
-
-The rules, for revision 2026-07-28. A list is stale once its shortest ``ttlMs`` has passed, and a call then has it
-fetched again. Agents hold their tools without asking for them, so it is also fetched unasked, with the jitter and
-backoff that the specification demands: the pause doubles for as long as the list stays the same. With no ``ttlMs``, or
-0, a server that announces changes is relied on, and another's list gets a lifetime of ours.
-"""
+"""The tools that a server lists: which of them can be used, how each is called, and when to list them again."""
 
 import asyncio
 import math
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
+from ..helpers.log import alert
+from ..schema.values import MAX_DEPTH, is_deeper
 from ..transports import mcp_headers
 from ..values.results import ToolSpec
-from .calls import Call
+from . import payloads
 
 _SHORTEST, _DEFAULT, _LONGEST_PAUSE = 0.25, 5.0, 600.0  # seconds
 _MOST_MS = 10**12
@@ -22,24 +19,48 @@ _JITTER = 1.2
 
 
 class Listing:
-    def __init__(self, fetch_again: Callable[[], None]) -> None:
+    def __init__(self, server: str, fetch_again: Callable[[], None]) -> None:
         self.header_parameters: dict[str, dict[str, tuple[str, ...]]] = {}  # by tool
         self.task_tools: set[str] = set()
         self.is_announced = False  # the server says when its tools change
-        self._fetch_again = fetch_again
+        self._server, self._fetch_again = server, fetch_again
+        self._left_out: set[str] = set()
         self._tools: list[ToolSpec] | None = None
         self._stale_at = math.inf
         self._pause = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
-    def headers_of(self, call: Call) -> Mapping[str, str]:
-        """The caller's own, and those that mirror arguments."""
-        if mirrored := self.header_parameters.get(call.tool.name):
-            return {**call.headers, **mcp_headers.parameter_headers(mirrored, call.arguments)}
-        return call.headers
+    def accept(self, items: list[dict[str, Any]], *, with_headers: bool) -> list[ToolSpec]:
+        """Check the definitions. This is the one place where they enter, so inner code can rely on their shape."""
+        tools = []
+        self.header_parameters = {}
+        for item in items:
+            try:
+                if is_deeper(item, MAX_DEPTH):
+                    raise ValueError(f"its definition is nested more than {MAX_DEPTH} levels deep")
+                tool = payloads.tool_spec(item, self._server)
+                if with_headers:
+                    self.header_parameters[tool.name] = mcp_headers.header_parameters(tool.input_schema)
+                tools.append(tool)
+            except ValueError as error:
+                self._leave_out(item["name"], str(error))
+        self.task_tools = {item["name"] for item in items if payloads.needs_task(item)}
+        return tools
+
+    def _leave_out(self, tool: str, reason: str) -> None:
+        if tool not in self._left_out:
+            self._left_out.add(tool)
+            words = "Tool {tool!r} of server {server!r} is left out: {reason}. Report this to the server's authors."
+            alert(words, server=self._server, tool=tool, reason=reason)
 
     def expire_after(self, lifetimes: list[object], tools: list[ToolSpec]) -> None:
-        """``lifetimes`` are the ``ttlMs`` of the pages that have just been fetched."""
+        """Plan the next listing, in revision 2026-07-28. ``lifetimes`` has the ``ttlMs`` of each page of this one.
+
+        The list is stale once the shortest has passed, and the next call then has it fetched again. Agents hold their
+        tools without asking for them, so a timer fetches it too. As the specification demands, its pause has jitter,
+        and doubles for as long as the list stays the same. A page with no ``ttlMs``, or 0, gets a lifetime of ours,
+        unless the server announces its changes.
+        """
         self.close()
         given = [min(ms, _MOST_MS) / 1000 for ms in lifetimes if isinstance(ms, int | float) and ms > 0]
         if len(given) < len(lifetimes) and not self.is_announced:

@@ -1,8 +1,10 @@
 """The requests that we make of a server, in whichever revision it speaks."""
 
 import asyncio
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Protocol
 
 from ..exceptions import MCPConnectionError, MCPTimeoutError, MCPToolExecutionError
 from ..helpers.log import log
@@ -13,13 +15,27 @@ from ..transports import mcp_headers
 from ..transports.base import Exchange
 from ..values.results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate, ToolResult, ToolSpec
 from . import errors, payloads, revision_2026, task_calls
-from .calls import NO_EXTRAS, Call, Extras
 from .connection import Connection
-from .elicitation import METHOD_NOT_FOUND
+from .server_requests import METHOD_NOT_FOUND
 from .session import Refusal
 
 MAX_PAGES = 5000
 _UNDECLARED = 2.0  # seconds for a server that declared no capabilities to list tools anyway
+
+
+class Extras(Protocol):
+    """The headers and ``_meta`` that one caller adds to its requests."""
+
+    headers: Mapping[str, str]
+    meta: Mapping[str, Any]
+
+
+class Call(Extras, Protocol):
+    tool: ToolSpec
+    arguments: dict[str, Any]
+
+
+_NO_EXTRAS: Extras = SimpleNamespace(headers={}, meta={})
 
 
 async def request(connection: Connection, method: str, params: dict[str, Any], exchange: Exchange) -> dict[str, Any]:
@@ -54,29 +70,17 @@ async def list_tools(connection: Connection, deadline: Deadline) -> list[ToolSpe
             items = await _pages(connection, "tools/list", "tools", "name", deadline.narrowed(_UNDECLARED, ""))
         except (MCPToolExecutionError, MCPTimeoutError):
             items = []
-    tools = [payloads.tool_spec(item, connection.name) for item in items]
-    if connection.version != revision_2026.VERSION:
-        connection.listing.task_tools = {item["name"] for item in items if payloads.needs_task(item)}
-        return tools
-    connection.listing.expire_after(lifetimes, tools)
-    return _with_valid_headers(connection, tools) if connection.transport.kind == "http" else tools
-
-
-def _with_valid_headers(connection: Connection, tools: list[ToolSpec]) -> list[ToolSpec]:
-    mirrored = {}
-    for tool in tools:
-        try:
-            mirrored[tool.name] = mcp_headers.header_parameters(tool.input_schema)
-        except (ValueError, RecursionError) as error:
-            log.warning("Left out a tool", server=connection.name, tool=tool.name, reason=str(error))
-    connection.listing.header_parameters = mirrored
-    return [tool for tool in tools if tool.name in mirrored]
+    is_modern = connection.version == revision_2026.VERSION
+    tools = connection.listing.accept(items, with_headers=is_modern and connection.transport.kind == "http")
+    if is_modern:
+        connection.listing.expire_after(lifetimes, tools)
+    return tools
 
 
 async def call_tool(connection: Connection, call: Call, exchange: Exchange) -> ToolResult:
     """``call.tool`` has the server's own name for the tool."""
     params = _with_meta({"name": call.tool.name, "arguments": call.arguments}, call)
-    exchange.headers = connection.listing.headers_of(call)
+    exchange.headers = _headers(connection, call)
     connection.listing.used()
     try:
         if call.tool.name in connection.listing.task_tools and task_calls.are_offered(connection):
@@ -88,19 +92,26 @@ async def call_tool(connection: Connection, call: Call, exchange: Exchange) -> T
     except MCPToolExecutionError as error:
         if error.code != revision_2026.HEADER_MISMATCH or not await _needs_other_headers(connection, call, exchange):
             raise
-        again = exchange.another(headers=connection.listing.headers_of(call))
+        again = exchange.another(headers=_headers(connection, call))
         answer = await request(connection, "tools/call", params, again)
     if is_small(answer):
         return _tool_result(connection, exchange, answer)
     return await in_thread(_tool_result, connection, exchange, answer)
 
 
+def _headers(connection: Connection, call: Call) -> Mapping[str, str]:
+    """The caller's own headers, and those that repeat its arguments."""
+    if parameters := connection.listing.header_parameters.get(call.tool.name):
+        return {**call.headers, **mcp_headers.parameter_headers(parameters, call.arguments)}
+    return call.headers
+
+
 async def _needs_other_headers(connection: Connection, call: Call, exchange: Exchange) -> bool:
-    """After a header mismatch, which is found before a call runs: whether the tool now mirrors other arguments."""
+    """Whether a call that was refused for its headers, and so has not run, would now be sent with other ones."""
     if connection.version != revision_2026.VERSION or exchange.begun:
         return False
     connection.listing.refresh()
-    listed = connection.tasks.start(list_tools(connection, exchange.deadline))  # as the opener, since it serves all
+    listed = connection.tasks.start(list_tools(connection, exchange.deadline))  # in the opener's context
     try:
         await asyncio.wait([listed])
     finally:
@@ -109,7 +120,7 @@ async def _needs_other_headers(connection: Connection, call: Call, exchange: Exc
         return False
     # The call was approved for the tool as it was, so not for one that now has other effects.
     same = any((tool.name, tool.annotations) == (call.tool.name, call.tool.annotations) for tool in listed.result())
-    return same and connection.listing.headers_of(call) != exchange.headers
+    return same and _headers(connection, call) != exchange.headers
 
 
 def _tool_result(connection: Connection, exchange: Exchange, answer: dict[str, Any]) -> ToolResult:
@@ -162,7 +173,7 @@ async def _pages(
     key: str,
     identity: str,
     deadline: Deadline,
-    extras: Extras = NO_EXTRAS,
+    extras: Extras = _NO_EXTRAS,
     lifetimes: list[object] | None = None,
 ) -> list[Any]:
     """Each page's ``ttlMs`` is added to ``lifetimes``."""
@@ -179,7 +190,7 @@ async def _pages(
                 return []
             raise
         for item in page[key] if isinstance(page.get(key), list) else ():
-            if isinstance(item, dict) and isinstance(item.get(identity), str):
+            if isinstance(item, dict) and isinstance(item.get(identity), str) and item[identity]:
                 items.setdefault(item[identity], item)
             else:
                 log.warning(

@@ -1,4 +1,4 @@
-"""Reads the protocol's dicts into our own types, losing nothing of a slightly odd one."""
+"""Reads the protocol's dicts into our own types, and tolerates members that are missing or of a wrong type."""
 
 import base64
 import binascii
@@ -117,10 +117,7 @@ def block_text(block: Content) -> str:
 
 
 def as_json(value: object) -> str:
-    try:
-        return json.dumps(value, ensure_ascii=False)
-    except RecursionError:
-        return "[JSON nested too deeply to show]"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _details(item: dict[str, Any]) -> tuple[str, str | None]:

@@ -1,4 +1,4 @@
-"""Revision 2026-07-28 as a thin layer over a 1.x session. SDK 2 can replace this file."""
+"""Revision 2026-07-28, in which each request says who the client is, and a server asks questions in its result."""
 
 import asyncio
 from time import monotonic
@@ -12,7 +12,7 @@ from ..runtime.deadline import Deadline
 from ..transports.base import Exchange, NotSent
 from ..version import __version__
 from . import errors
-from .elicitation import METHOD_NOT_FOUND, answer_request, client_capabilities
+from .server_requests import METHOD_NOT_FOUND, answer_request, client_capabilities
 from .session import Refusal
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ async def request(connection: "Connection", method: str, params: dict[str, Any],
     }
     more: dict[str, Any] = {}
     for done in range(_MOST_ROUNDS):
-        # The first round is the caller's own exchange, which so tells whether anything was sent.
+        # The first round uses the caller's own exchange, so that the caller can tell whether anything was sent.
         this = exchange.another() if done else exchange
         result = await connection.exchange(method, {**params, **more, "_meta": meta}, this)
         kind = result.get("resultType")
@@ -78,7 +78,7 @@ async def discover(connection: "Connection", deadline: Deadline) -> dict[str, An
         supported = refusal.data.get("supported") if isinstance(refusal.data, dict) else None
         if refusal.code != _UNSUPPORTED_VERSION or not isinstance(supported, list) or VERSION not in supported:
             raise
-    return await request(connection, PROBE, {}, Exchange(deadline, PROBE))  # a fleet in mid-upgrade can say both
+    return await request(connection, PROBE, {}, Exchange(deadline, PROBE))  # the next replica may be a newer one
 
 
 async def listen(connection: "Connection") -> None:

@@ -14,7 +14,7 @@ from tenacity import AsyncRetrying, retry_if_exception, wait_exponential
 from ..exceptions import MCPConnectionError, MCPToolError
 from ..runtime.deadline import Deadline
 from ..transports.base import Exchange, NotSent
-from . import errors
+from . import errors, revision_2026
 from .connection import Connection
 from .session import Refusal
 
@@ -24,7 +24,7 @@ _numbers = itertools.count()
 
 
 def are_offered(connection: Connection) -> bool:
-    node: Any = connection.capabilities
+    node: Any = connection.capabilities if connection.version != revision_2026.VERSION else None
     for key in ("tasks", "requests", "tools", "call"):
         node = node.get(key) if isinstance(node, dict) else None
     return node is not None
@@ -86,7 +86,7 @@ class _Task:
         self._report(params)
 
     async def _start(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Once sent, the request outlasts its caller: a task can only be cancelled by the id that the reply brings."""
+        """Start the task. If the caller leaves, the reply is still awaited, since cancelling needs the id in it."""
         deadline = self._exchange.deadline
         own = self._exchange.another(on_progress=None, deadline=Deadline(deadline.remaining() + _LATE_START, "timeout"))
 

@@ -1,7 +1,7 @@
 """Tells a hung server from a quiet or a busy one.
 
 The rules. A server that has said nothing for one interval is probed. Any message proves life, an error too. It is
-hung when it misses two probes in a row while no call explains its silence (``protocol/silence.py`` has the rules for
+hung when it misses two probes in a row while no call explains its silence (``Silence`` has the rules for
 that). The first miss may only mean that it ignores ``ping``, so from then on the probe is a request that every server
 knows. So is the one probe that follows a call that was given up.
 """

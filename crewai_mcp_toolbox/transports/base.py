@@ -26,11 +26,11 @@ class NotSent(Exception):
 
 @dataclass(slots=True, eq=False)
 class Exchange:
-    """One request on its way."""
+    """One request, from the moment that it is made until it ends."""
 
     deadline: Deadline
     label: str
-    background: bool = False  # a probe or a subscription: nobody waits for it, and it explains no silence
+    background: bool = False  # a probe or a subscription, which no caller waits for
     headers: Mapping[str, str] | None = None  # for this request alone, on top of the connection's
     on_progress: Callable[[dict[str, Any]], None] | None = None
     context: Context = field(default_factory=copy_context)  # of whoever asked

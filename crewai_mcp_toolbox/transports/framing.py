@@ -9,6 +9,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..schema.values import MAX_RESULT_DEPTH
+
 EDGE = 512
 """Bytes kept from each end of a line that cannot be read whole, to find out which call it answers."""
 
@@ -21,16 +23,35 @@ def encode(message: dict[str, Any]) -> bytes:
     return _encode(message).encode()
 
 
+class TooDeep(ValueError):
+    """A message is nested past the limit. ``shortened`` is the message with the parts past the limit emptied."""
+
+    def __init__(self, shortened: Any) -> None:
+        self.shortened = shortened
+
+
 def decode(data: bytes) -> Any:
-    """Raises ValueError for whatever cannot be read."""
+    """Raises ValueError for whatever cannot be read, or is nested more than ``MAX_RESULT_DEPTH`` levels deep.
+
+    All that a server says enters here, so inner code can walk it recursively.
+    """
     try:
-        return from_json(data, cache_strings="keys")
+        return from_json(data, cache_strings="keys")  # it has the same limit on depth
     except ValueError:
         pass
-    try:  # slower, but reads deeper nesting, lone surrogates, a BOM and stray bytes inside a string
-        return json.loads(data.decode("utf-8-sig", errors="replace"))
+    try:  # slower, but it reads lone surrogates, a BOM and stray bytes inside a string
+        message = json.loads(data.decode("utf-8-sig", errors="replace"))
     except RecursionError:
-        raise ValueError("nested too deeply") from None
+        raise TooDeep(None) from None
+    level: list[Any] = [[message]]
+    for _ in range(MAX_RESULT_DEPTH + 1):
+        members = (member for each in level for member in (each.values() if isinstance(each, dict) else each))
+        level = [member for member in members if isinstance(member, dict | list)]
+    if not level:
+        return message
+    for each in level:
+        each.clear()
+    raise TooDeep(message)
 
 
 def error_in(message: object) -> dict[str, Any] | None:
@@ -81,7 +102,7 @@ class LineFramer:
     ) -> None:
         self._limit = limit
         self._on_line, self._on_overflow, self._on_skipped = on_line, on_overflow, on_skipped
-        self._line = io.BytesIO()  # gives up its bytes without a copy, where joining parts would touch them twice
+        self._line = io.BytesIO()  # getvalue() copies nothing, whereas joining a list of parts would
         self._tail: bytes | None = None  # set while skipping
 
     def feed(self, data: bytes) -> None:

@@ -105,7 +105,7 @@ class HTTPClient:
         auth = None if "authorization" in own else self._auth
         for left in reversed(range(_MOST_REDIRECTS + 1)):
             request = httpx.Request(method, url, headers=merged, content=body, cookies=self._cookies or None)
-            response = await self._network.send(request, auth, caller and partial(_mark_sent, caller))
+            response = await self._network.send(request, auth, partial(_mark_sent, caller) if caller else None)
             if "set-cookie" in response.headers and all(map(mcp_headers.is_parameter, own)):
                 self._cookies.extract_cookies(response)
             following = response.next_request

@@ -192,4 +192,5 @@ def _is_exempt(url: httpx.URL, no_proxy: str) -> bool:
                 return True
     host = f"[{url.host}]" if ":" in url.host else url.host
     address = f"{host}:{url.port or (443 if url.scheme == 'https' else 80)}"
-    return "*" in entries or bool(urllib.proxy_bypass_environment(address, {"no": ",".join(entries)}))
+    is_named = urllib.proxy_bypass_environment(address, {"no": ",".join(entries)})  # type: ignore[attr-defined]
+    return "*" in entries or bool(is_named)

@@ -66,7 +66,7 @@ class StdioTransport(Transport):
         await self.child.stop(self._config.shutdown_timeout, gently=gently)
 
     def _write(self) -> None:
-        """Fill the pipe. Nothing goes to a process that is about to be lost, so that the next one can have it."""
+        """Fill the pipe. Nothing is written to a process that is about to be lost, so its successor gets the calls."""
         child, self._will_write = self.child, False
         if self._skipping is not None or child.failing or (not self._written and child.kill_pending()):
             return

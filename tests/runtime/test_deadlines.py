@@ -3,7 +3,7 @@
 import pytest
 
 from crewai_mcp_toolbox import MCPConfig
-from crewai_mcp_toolbox.protocol.silence import Silence
+from crewai_mcp_toolbox.protocol.connection import Silence
 from crewai_mcp_toolbox.runtime import deadline as module
 from crewai_mcp_toolbox.runtime.deadline import Deadline
 
