@@ -32,7 +32,8 @@ _SECRET_NAME = re.compile(
 _DOUBTFUL_NAME = re.compile(r"(^|_)(keys?|auth)\d*(_|$)")
 _PLAIN_NAME = re.compile(
     r"(^|_)(ids?|name|user|username|email|url|uri|host|domain|endpoint|port|file|path|dir|sock|mode|type|method"
-    r"|provider|region|scopes?|prefix|enabled|limit|ttl|timeout|expiry|version|commit|sha|hash|revision)$"
+    r"|provider|region|server|address|issuer|audience|realm|algorithm|backend|encoding|store"
+    r"|scopes?|prefix|enabled|limit|ttl|timeout|expiry|version|commit|sha|hash|revision)$"
     r"|(^|_)(project|space|issue|sort|partition|primary|foreign|object|cache|public)_?keys?$|(^|_)max_"
 )
 _PLACEHOLDERS = {"password", "postgres", "secret", "example", "changeme", "default", "disabled", "enabled", "required"}
@@ -41,6 +42,9 @@ _HOST_OR_FILE = re.compile(r"[\w.@~:/\\-]+\.[a-z]{2,12}(:\d+)?")
 _PATH = re.compile(r"(~|\.{0,2}|[A-Za-z]:)[\\/]")
 _UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
 _URL = re.compile(r"(?<![\w+.-])[\w+.-]+://[^\s\"]+")
+_PASSWORD = re.compile(  # in a URL, where it may be unescaped, or in MySQL's user:password@tcp(host)
+    r"(?:://[^\s:/@\[]*:(?!\d+[/?])|^[\w.-]+:(?=\S+@tcp\())([^\s@]{1,200}(?:@[^\s@/?]{1,200})*)@"
+)
 _SETTING = re.compile(r"""(?<![\w.-])([\w.-]+) ?[=:] ?("[^"]*"|'[^']*'|(?i:bearer |basic |token )?[^\s;&,]+)""")
 _PLAIN_SEGMENT = re.compile(r"|mcp|sse|api|messages?|v\d+")
 
@@ -205,16 +209,15 @@ def url_secrets(url: str) -> list[Secret]:
 def _secrets_of(name: str, value: str) -> Iterator[Secret]:
     if _URL.fullmatch(value) is None:
         yield from _credentials(name, value)
+    parts = [*_PASSWORD.findall(value)]
     for url in _URL.findall(value):
-        authority, _, rest = url.partition("://")[2].partition("/")
-        user, _, password = authority.rpartition("@")[0].partition(":")
-        keys = [part for part in (user, *re.split(r"[/?&=#]", rest)) if _looks_like_key(unquote(part))]
-        for part in (password, *keys):
-            if part.lower() not in _PLACEHOLDERS:
-                yield from ((name, part), (name, unquote(part)))
+        user, _, rest = url.partition("://")[2].partition("/")
+        words = (user.rpartition("@")[0].partition(":")[0], *re.split(r"[/?&=#]", rest))
+        parts += [word for word in words if _looks_like_key(unquote(word))]
+    yield from ((name, each) for part in parts if part.lower() not in _PLACEHOLDERS for each in (part, unquote(part)))
     # A query, a connection string, a cookie or a header line holds values with names of their own.
     is_cookie = "cookie" in name.lower()
-    for inner, part in _SETTING.findall(value.replace("://", " ").replace("?", " ")):
+    for inner, part in _SETTING.findall(_URL.sub(lambda url: re.sub(r"^[^?;#]*.?", " ", url[0]), value)):
         for spelling in {part.strip("\"'"), unquote(part)}:
             yield from _credentials(name if is_cookie else inner, spelling)
 
@@ -242,7 +245,7 @@ def _is_secret(name: str, value: str) -> bool:
     if _SECRET_NAME.search(name) or "PRIVATE KEY-----" in value:
         return True
     if _DOUBTFUL_NAME.search(name):
-        return not (value.isalpha() and len(value) <= 12)
+        return not re.fullmatch(r"[A-Za-z]{1,12}|[A-Z]+-\d+", value)  # a word, or a ticket's key
     return not is_path and _looks_like_key(value)
 
 
