@@ -53,7 +53,8 @@ class Common:
         """These options, from before the command's name, with those from after it."""
         given = {key: value for key, value in vars(later).items() if value is not None and value is not False}
         joined = {key: [*first, *given.get(key, ())] for key, first in vars(self).items() if isinstance(first, list)}
-        return replace(self, **given | joined)
+        given.update(joined)
+        return replace(self, **given)
 
     def limits(self) -> dict[str, float]:
         limits = {}
