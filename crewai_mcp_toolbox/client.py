@@ -8,18 +8,16 @@ from typing import Any
 
 from typing_extensions import Self, TypeVar, Unpack
 
+from .core.lifecycle import Lifecycle, read_drain
+from .core.source import read_arguments
+from .gateway import Gateway, Job, pickled, shared, unpickled
 from .helpers.threads import in_thread
 from .process import memory_of
+from .runtime.dispatch import Caller
 from .settings import Options, Setup, read_file, read_options
 from .settings.options import read_entry
 from .supervision import resources
 from .supervision.resources import Asking
-from .tools.gateway import Gateway, Job
-from .tools.inputs import read_arguments
-from .tools.lifecycle import Lifecycle
-from .tools.opening import close_client, open_client
-from .tools.operating import add_server, read_drain, remove_server
-from .tools.pickles import restored, shared, stored
 from .values.results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate
 from .values.status import ServerStatus
 from .view import Arguments, MCPView
@@ -75,11 +73,11 @@ class MCPClient(MCPView):
             MCPProcessError, MCPConnectionError: A required server did not start. None is left running.
             MCPConfigError: Two tools have one name, or a pin fits no tool.
         """
-        self._gateway.block(partial(open_client, self._gateway))
+        self._gateway.block(self._gateway.open)
 
     async def astart(self) -> None:
         """``start``, awaited."""
-        await self._gateway.awaiting(partial(open_client, self._gateway))
+        await self._gateway.awaiting(self._gateway.open)
 
     def close(self, *, drain: float | None = None) -> None:
         """Stop every server. Calls that are still waiting fail.
@@ -87,25 +85,25 @@ class MCPClient(MCPView):
         Args:
             drain: Seconds for the calls under way to finish first. New ones are refused meanwhile, unsent.
         """
-        self._gateway.block(partial(close_client, self._gateway, drain=read_drain(drain)))
+        self._gateway.block(partial(self._gateway.close, drain=read_drain(drain)))
 
     async def aclose(self, *, drain: float | None = None) -> None:
         """``close``, awaited."""
-        await self._gateway.awaiting(partial(close_client, self._gateway, drain=read_drain(drain)))
+        await self._gateway.awaiting(partial(self._gateway.close, drain=read_drain(drain)))
 
     def __enter__(self) -> Self:
-        self._gateway.block(partial(open_client, self._gateway, scoped=True))
+        self._gateway.block(partial(self._gateway.open, scoped=True))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._gateway.block(partial(close_client, self._gateway, scoped=True))
+        self._gateway.block(partial(self._gateway.close, scoped=True))
 
     async def __aenter__(self) -> Self:
-        await self._gateway.awaiting(partial(open_client, self._gateway, scoped=True))
+        await self._gateway.awaiting(partial(self._gateway.open, scoped=True))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._gateway.awaiting(partial(close_client, self._gateway, scoped=True))
+        await self._gateway.awaiting(partial(self._gateway.close, scoped=True))
 
     # Resources and prompts
 
@@ -174,7 +172,7 @@ class MCPClient(MCPView):
 
     def status(self) -> list[ServerStatus]:
         """One snapshot per process or connection. It starts nothing, and works after a close."""
-        statuses = self._gateway.lifecycle.status().result()
+        statuses = self._lifecycle.status().result()
         return [replace(each, memory_bytes=memory_of(each.pid)) if each.pid else each for each in statuses]
 
     async def astatus(self) -> list[ServerStatus]:
@@ -183,7 +181,7 @@ class MCPClient(MCPView):
 
     def ready(self) -> bool:
         """Whether every required server can take a call: up, or idle on purpose. It starts nothing and never waits."""
-        return self._gateway.lifecycle.is_ready
+        return self._lifecycle.is_ready
 
     def restart(self, server: str | None = None, *, drain: float | None = None) -> None:
         """Replace one server or all, a replica at a time, and renew the respawn budget.
@@ -197,11 +195,11 @@ class MCPClient(MCPView):
             MCPConfigError: There is no such server.
             MCPProcessError, MCPConnectionError: It did not start.
         """
-        self._gateway.block(self._restarting(server, read_drain(drain)))
+        self._gateway.block(partial(self._lifecycle.restart, server, read_drain(drain)))
 
     async def arestart(self, server: str | None = None, *, drain: float | None = None) -> None:
         """``restart``, awaited."""
-        await self._gateway.awaiting(self._restarting(server, read_drain(drain)))
+        await self._gateway.awaiting(partial(self._lifecycle.restart, server, read_drain(drain)))
 
     def add_server(self, name: str, entry: Mapping[str, Any] | str) -> None:
         """Add a server, and start it if the client is open. Its tools get its prefix; no other tool changes its name.
@@ -214,12 +212,11 @@ class MCPClient(MCPView):
             MCPConfigError: The entry is malformed, or its name or one of its tools' is taken. Nothing has changed.
             MCPProcessError, MCPConnectionError: It is required, and did not start. Nothing has changed.
         """
-        self._gateway.block(partial(add_server, self._gateway, read_entry(name, entry, self._gateway.lifecycle.setup)))
+        self._gateway.block(partial(self._add_server, name, entry))
 
     async def aadd_server(self, name: str, entry: Mapping[str, Any] | str) -> None:
         """``add_server``, awaited."""
-        spec = read_entry(name, entry, self._gateway.lifecycle.setup)
-        await self._gateway.awaiting(partial(add_server, self._gateway, spec))
+        await self._gateway.awaiting(partial(self._add_server, name, entry))
 
     def remove_server(self, name: str, *, drain: float | None = None) -> None:
         """Stop a server, and take its tools away.
@@ -231,26 +228,31 @@ class MCPClient(MCPView):
         Raises:
             MCPConfigError: There is no such server.
         """
-        self._gateway.block(partial(remove_server, self._gateway.lifecycle, name, read_drain(drain)))
+        self._gateway.block(partial(self._lifecycle.remove_server, name, read_drain(drain)))
 
     async def aremove_server(self, name: str, *, drain: float | None = None) -> None:
         """``remove_server``, awaited."""
-        await self._gateway.awaiting(partial(remove_server, self._gateway.lifecycle, name, read_drain(drain)))
+        await self._gateway.awaiting(partial(self._lifecycle.remove_server, name, read_drain(drain)))
 
     # Copies
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (stored(self._gateway),)
+        return restore, (pickled(self._gateway),)
 
     def __copy__(self) -> Self:
         """The copy has servers of its own."""
-        return client_of(self._gateway.lifecycle.setup, type(self))
+        return client_of(self._lifecycle.setup, type(self))
 
-    def _restarting(self, server: str | None, drain: float | None) -> Job[None]:
-        return self._gateway.on_worker(lambda run: run.fleet.restart(server, drain))
+    @property
+    def _lifecycle(self) -> Lifecycle:
+        return self._gateway.lifecycle
+
+    async def _add_server(self, name: str, entry: object, caller: Caller) -> None:
+        spec, source = read_entry(name, entry, self._lifecycle.setup), self._gateway.source
+        await self._lifecycle.add_server(spec, lambda: source.catalog().problems, caller)
 
     def _asking(self, question: Callable[..., Awaitable[T]], server: str | None, *args: object) -> Job[T]:
-        return self._gateway.on_worker(lambda run: question(Asking(run.fleet, server), *args))
+        return self._gateway.on_worker(lambda engine: question(Asking(engine.fleet, server), *args), server)
 
 
 def client_of(described: Setup | Gateway, cls: type[Client] = MCPClient) -> Client:  # type: ignore[assignment]
@@ -262,7 +264,7 @@ def client_of(described: Setup | Gateway, cls: type[Client] = MCPClient) -> Clie
 
 def restore(data: Mapping[str, Any]) -> MCPClient:
     """Pickles of clients name this function, so it keeps its place."""
-    return client_of(restored(data))
+    return client_of(unpickled(data))
 
 
 def _unpickle(identity: str, setup: Setup) -> MCPClient:

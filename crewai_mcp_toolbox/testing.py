@@ -11,16 +11,15 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from .client import client_of
+from .core.catalog import Catalog
+from .core.lifecycle import Lifecycle
+from .core.source import Request
 from .exceptions import MCPConfigError, MCPToolExecutionError
+from .gateway import Gateway
+from .helpers.names import spellings
 from .helpers.text import suggest
-from .helpers.threads import ThreadPool
 from .settings import read_options
 from .settings.lock_file import read_lock
-from .tools.catalog import Catalog
-from .tools.gateway import Gateway
-from .tools.lifecycle import Lifecycle
-from .tools.middleware import public_call
-from .tools.source import Request
 from .toolset import MCPToolSet
 from .values.events import ToolCall
 from .values.results import Content, ToolResult, ToolSpec
@@ -51,14 +50,15 @@ def fake(path: str | os.PathLike[str], results: Mapping[str, Any] | None = None,
     """
     lock = {name: {**record, "capabilities": [], "masked": False} for name, record in read_lock(path).items()}
     names = [record["prefix"] + tool for record in lock.values() for tool in record["tools"]]
+    real = {spelling: name for name in names for spelling in spellings(name)} | {name: name for name in names}
     for name in results or {}:
-        if name not in names:
+        if name not in real:
             raise MCPConfigError(
                 f"results names the tool {name!r}, which is not in the lock file. {suggest(name, names)}"
             )
     entries = {name: {"command": _NO_PROGRAM, "prefix": record["prefix"]} for name, record in lock.items()}
     lifecycle = Lifecycle(replace(read_options(None, None, {**options, "servers": entries}), lock=lock, lazy=True))
-    canned = _Canned(lifecycle, dict(results or {}))
+    canned = _Canned(lifecycle, {real[name]: result for name, result in (results or {}).items()})
     toolset = FakeToolSet.__new__(FakeToolSet)
     toolset.__setstate__({"client": client_of(Gateway.of_client(lifecycle, canned))})
     toolset.calls = canned.calls
@@ -71,27 +71,25 @@ class _Canned:
     def __init__(self, lifecycle: Lifecycle, results: Mapping[str, Any]) -> None:
         self.calls: list[ToolCall] = []
         self._lifecycle, self._results = lifecycle, results
-        self._threads = ThreadPool()
 
     def catalog(self) -> Catalog:
         return self._lifecycle.catalog
 
     async def call(self, request: Request) -> ToolResult:
-        call, name = public_call(request, self), request.tool.name
+        call, name = request.public(), request.tool.spec.name
         self.calls.append(call)
-        assert request.attempt is not None
         request.attempt.sent = True
         if name not in self._results:
             words = f"The fake has no result for tool {name!r}. Add it to results."
-            raise MCPToolExecutionError(words, server=request.tool.server)
+            raise MCPToolExecutionError(words, server=request.tool.spec.server)
         result = self._results[name]
         if callable(result) and not _is_error(result):
-            properties = self.catalog().find(name).schema.shapes.arguments()["properties"]
+            properties = request.tool.schema.shapes.arguments()["properties"]
             bound = partial(result, call) if _takes_call(result, properties) else partial(result, **call.arguments)
-            result = await request.caller.invoke(bound, pool=self._threads)
+            result = await request.caller.invoke(bound)
         if _is_error(result):
             raise result
-        return result if isinstance(result, ToolResult) else _as_result(result, request.tool)
+        return result if isinstance(result, ToolResult) else _as_result(result, request.tool.spec)
 
 
 def _takes_call(function: Any, properties: Mapping[str, Any]) -> bool:

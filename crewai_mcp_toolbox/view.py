@@ -6,15 +6,11 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
+from .core.catalog import Catalog, copy_of
 from .exceptions import MCPConfigError, MCPToolInputError
-from .helpers.threads import ThreadPool
-from .runtime.callbacks import Loop, UserFuture
-from .runtime.caller import Caller
+from .gateway import Gateway, pickled, unpickled
+from .runtime.dispatch import Caller, Loop, UserFuture
 from .settings.views import Tailor, read_limit, read_searching, read_selection
-from .tools.catalog import Catalog
-from .tools.gateway import Gateway
-from .tools.pickles import restored, stored
-from .tools.tool import copy_of
 from .values.events import Progress, ToolCall
 from .values.results import ToolResult, ToolSpec
 
@@ -23,8 +19,6 @@ OnProgress = Callable[[Progress], object] | None
 Middleware = Callable[[ToolCall, Any], ToolResult | Awaitable[ToolResult]]
 Embed = Callable[[list[str]], Any]
 Patterns = str | Sequence[str]
-
-_done_callbacks = ThreadPool()
 
 
 class MCPView:
@@ -35,11 +29,10 @@ class MCPView:
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._model_gateway = gateway.for_model()
 
-    def __gateway__(self, *, for_model: bool = False) -> Gateway:
+    def __gateway__(self) -> Gateway:
         """The tool source behind it, for this package's adapters and command. Not for users."""
-        return self._model_gateway if for_model else self._gateway
+        return self._gateway
 
     # Listing
 
@@ -150,7 +143,9 @@ class MCPView:
             MCPToolExecutionError: The server answered with an error.
             MCPTimeoutError, MCPConnectionError, MCPProcessError: No answer came. The message says if it was sent.
         """
-        job = self._gateway.call(name, arguments, timeout=timeout, on_progress=on_progress, headers=headers, meta=meta)
+        _, job = self._gateway.call(
+            name, arguments, timeout=timeout, on_progress=on_progress, headers=headers, meta=meta
+        )
         return self._gateway.block(job)
 
     async def acall_tool(
@@ -164,7 +159,9 @@ class MCPView:
         meta: Mapping[str, Any] | None = None,
     ) -> ToolResult:
         """``call_tool``, awaited. Cancelling the task cancels the call."""
-        job = self._gateway.call(name, arguments, timeout=timeout, on_progress=on_progress, headers=headers, meta=meta)
+        _, job = self._gateway.call(
+            name, arguments, timeout=timeout, on_progress=on_progress, headers=headers, meta=meta
+        )
         return await self._gateway.awaiting(job)
 
     def submit(
@@ -178,8 +175,10 @@ class MCPView:
         meta: Mapping[str, Any] | None = None,
     ) -> Future[ToolResult]:
         """``call_tool`` without the wait. Its errors come through the future, and cancelling that cancels the call."""
-        job = self._gateway.call(name, arguments, timeout=timeout, on_progress=on_progress, headers=headers, meta=meta)
-        return self._gateway.detach(job, future=UserFuture(_done_callbacks))
+        _, job = self._gateway.call(
+            name, arguments, timeout=timeout, on_progress=on_progress, headers=headers, meta=meta
+        )
+        return self._gateway.detach(job, future=UserFuture())
 
     def call_many(self, calls: Iterable[tuple[str, Arguments]]) -> list[ToolResult | Exception]:
         """Run the calls at once. Each gives its result or its exception, in order.
@@ -204,7 +203,7 @@ class MCPView:
         return [_outcome(future) for future in futures]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (stored(self._gateway),)
+        return restore, (pickled(self._gateway),)
 
     def __copy__(self) -> "MCPView":
         return MCPView(self._gateway)
@@ -213,7 +212,7 @@ class MCPView:
         return self.__copy__()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(repr(spec.name) for spec in self._gateway.lifecycle.setup.servers)})"
+        return f"{type(self).__name__}({', '.join(repr(spec.name) for spec in self._gateway.setup.servers)})"
 
     async def _list(self, refresh: bool, caller: Caller) -> list[ToolSpec]:
         catalog = await self._gateway.settled_catalog(caller, refresh=refresh)
@@ -226,20 +225,21 @@ class MCPView:
         return copy_of([tool.spec for tool in await self._gateway.finder.find(query, read_limit(limit), caller)])
 
     def _batch(self, calls: Iterable[Any], loop: Loop) -> list[Future[ToolResult]]:
-        pairs, gateway = list(calls), self._gateway
+        pairs, gateway = list(calls) if isinstance(calls, Iterable) else [calls], self._gateway
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise MCPToolInputError("Each call must be a pair, (name, arguments). Nothing was sent.")
-        return [gateway.detach(gateway.call(name, arguments, batched=True), loop) for name, arguments in pairs]
+        batch = gateway.batch()
+        return [gateway.detach(gateway.call(name, arguments, parent=batch)[1], loop) for name, arguments in pairs]
 
 
 def restore(data: Mapping[str, Any]) -> MCPView:
     """Pickles of views name this function, so it keeps its place."""
-    return MCPView(restored(data))
+    return MCPView(unpickled(data))
 
 
 def instructions_of(gateway: Gateway, catalog: Catalog) -> dict[str, str]:
     """A view has those of the servers whose tools it has."""
-    reachable = gateway.finder.source.catalog().tools.values()  # behind a search too
+    reachable = gateway.finder.source.catalog().tools.values()  # also those behind a search
     used = {tool.spec.server for tool in reachable} if gateway.parent else catalog.servers
     return {name: info.instructions for name, info in catalog.servers.items() if name in used and info.instructions}
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ..exceptions import MCPConfigError
 from ..settings.lock_file import Lock, differences, read_lock, spelt_out, write_lock
-from ..tools.operating import record
 from .output import count
 from .servers import Servers
 
@@ -39,8 +38,7 @@ def _record(servers: Servers, elicitation: bool) -> Lock:
     specs = tuple(replace(spec, required=True, replicas=1, on_elicit=on_elicit) for spec in setup.servers)
     with servers.output.waiting("Listing"), servers.started(replace(setup, servers=specs)) as client:
         gateway = client.__gateway__()
-        gateway.block(gateway.settled_catalog)
-        return gateway.block(gateway.on_worker(record))
+        return gateway.block(gateway.record_lock)
 
 
 def _to_replace(path: Path, *, whole: bool) -> Lock:

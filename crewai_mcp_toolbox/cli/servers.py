@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..client import MCPClient, client_of
+from ..core.catalog import Catalog
 from ..exceptions import MCPConfigError, MCPToolNotFoundError
 from ..helpers.text import shorten
 from ..settings import Setup, read_options
@@ -16,7 +17,6 @@ from ..settings.config_file import ConfigFile
 from ..settings.spec import Callback
 from ..settings.targets import is_url
 from ..settings.views import Rule, Selection, matches
-from ..tools.catalog import Catalog
 from .accounts import with_stored_token
 from .options import DEFAULT_FILE, DEFAULT_TIMEOUT, Common
 from .output import Output

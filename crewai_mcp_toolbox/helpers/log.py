@@ -19,7 +19,6 @@ Logger = structlog.stdlib.BoundLogger
 _logger = logging.getLogger("crewai_mcp_toolbox")
 _logger.addHandler(logging.NullHandler())
 _records = SerialQueue()
-_LIBRARIES = ("asyncio", "httpx", *(f"httpcore.{part}" for part in ("connection", "http11", "proxy", "socks")))
 
 
 def _render(_: object, __: str, fields: MutableMapping[str, Any]) -> dict[str, Any]:
@@ -74,8 +73,7 @@ def _after_fork() -> None:
     _records = SerialQueue()
 
 
-for _name in (_logger.name, *_LIBRARIES):
-    logging.getLogger(_name).addFilter(_divert)
+_logger.addFilter(_divert)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

@@ -5,16 +5,15 @@ import contextlib
 import contextvars
 import os
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _LINGER = 0.5  # seconds that an idle queue keeps its thread
 _BACKLOG = 10_000
-_pools_held: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("pools_held", default=())
 
 
 class LoopThread(threading.Thread):
@@ -23,6 +22,13 @@ class LoopThread(threading.Thread):
 
 def on_worker() -> bool:
     return isinstance(threading.current_thread(), LoopThread)
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 def settle(future: Future[Any], result: object = None, *, error: BaseException | None = None) -> None:
@@ -41,8 +47,8 @@ def run_into(future: Future[T], function: Callable[..., T], *args: Any) -> None:
     try:
         settle(future, function(*args))
     except BaseException as error:
-        # The others would end the loop that awaits this, pass for a cancellation, or never arrive.
-        plain = isinstance(error, Exception) and not isinstance(error, StopIteration | CancelledError)
+        # The others would end the loop that awaits this, or never arrive.
+        plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
         settle(future, error=error if plain else RuntimeError(type(error).__name__))
 
 
@@ -59,43 +65,58 @@ def in_thread(function: Callable[..., T], *args: Any) -> asyncio.Future[T]:
     return asyncio.wrap_future(spawn(function, *args))
 
 
-class ThreadPool:
-    """Runs at most ``size`` functions at once; the rest wait in order, and a cancelled one never runs.
+class Semaphore:
+    """Gives out turns in order of arrival, to any thread or loop. A forked child starts with all of them free."""
 
-    ``ThreadPoolExecutor`` would keep idle threads, and is joined at exit.
-    """
-
-    def __init__(self, size: int = 32) -> None:
+    def __init__(self, size: int) -> None:
         self._size = size
         self._reset()
 
-    def submit(self, function: Callable[..., T], *args: Any) -> Future[T]:
+    def acquire(self) -> Future[None]:
+        """Done when it is the caller's turn. Pass it to ``release`` in any case."""
         if self._pid != os.getpid():
             self._reset()
-        if self._token in _pools_held.get():  # asked for by work that holds a thread, so waiting could deadlock
-            return spawn(function, *args)
-        future: Future[T] = Future()
+        turn: Future[None] = Future()
         with self._lock:
-            self._queue.append((future, contextvars.copy_context(), function, args))
-            if self._threads < self._size:
-                threading.Thread(target=self._work, name="mcp-helper", daemon=True).start()
-                self._threads += 1
-        return future
+            self._waiting[turn] = None
+        self._admit()
+        return turn
+
+    def release(self, turn: Future[None]) -> None:
+        with self._lock:
+            self._waiting.pop(turn, None)
+            self._held.discard(turn)
+        self._admit()
+
+    def run(self, function: Callable[[], object]) -> None:
+        """Run the function on a thread of its own when its turn comes."""
+
+        def work() -> None:
+            try:
+                function()
+            finally:
+                self.release(turn)
+
+        def begin(_: object) -> None:
+            try:
+                spawn(work)
+            except RuntimeError:  # no thread can start once the interpreter is exiting
+                work()
+
+        turn = self.acquire()
+        turn.add_done_callback(begin)
+
+    def _admit(self) -> None:
+        with self._lock:
+            if not self._waiting or len(self._held) >= self._size:
+                return
+            self._held.add(turn := self._waiting.popitem(last=False)[0])
+        settle(turn)
 
     def _reset(self) -> None:
-        self._pid, self._lock, self._threads, self._token = os.getpid(), threading.Lock(), 0, object()
-        self._queue: deque[tuple[Future[Any], contextvars.Context, Callable[..., Any], tuple[Any, ...]]] = deque()
-
-    def _work(self) -> None:
-        while True:
-            with self._lock:
-                if not self._queue:
-                    self._threads -= 1
-                    return
-                future, context, function, args = self._queue.popleft()
-            if not future.cancelled():
-                context.run(_pools_held.set, (*context.get(_pools_held, ()), self._token))
-                context.run(run_into, future, function, *args)
+        self._pid, self._lock = os.getpid(), threading.Lock()
+        self._held: set[Future[None]] = set()
+        self._waiting: OrderedDict[Future[None], None] = OrderedDict()
 
 
 class SerialQueue:

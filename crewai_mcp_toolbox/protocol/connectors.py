@@ -19,8 +19,8 @@ from ..exceptions import (
 from ..helpers.redaction import secrets_in
 from ..helpers.threads import in_thread
 from ..process import LaunchError
-from ..runtime.callbacks import ask
 from ..runtime.deadline import Deadline
+from ..runtime.dispatch import ask
 from ..settings import Program, Remote, ServerSpec
 from ..settings.auth import OAuth
 from ..settings.targets import with_env

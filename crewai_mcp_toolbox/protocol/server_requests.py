@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..helpers.log import log
-from ..runtime.callbacks import ask
+from ..runtime.dispatch import ask, current_call
 from ..schema import Schema, fit, parameters, snapshot
 from ..schema.values import path_text
 from ..settings import ServerSpec
@@ -106,7 +106,7 @@ def _certain(askers: set[Exchange]) -> Exchange | None:
     same = all(
         (each.headers or {}) == (one.headers or {})
         and set(each.context) == set(one.context)
-        and all(value is one.context[variable] for variable, value in each.context.items())
+        and all(value is one.context[name] or name is current_call for name, value in each.context.items())
         for each in askers
     )
     return one if same else None

@@ -1,1 +1,1 @@
-"""Waiting and timing around the worker: callers, callbacks, tasks and deadlines. It knows no MCP."""
+"""The worker thread, deadlines, and the rules for where users' code runs. It knows no MCP."""

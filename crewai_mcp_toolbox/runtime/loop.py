@@ -1,4 +1,4 @@
-"""The worker's event loop, on each platform."""
+"""The worker's event loop on each platform, and what can keep it from running."""
 
 import asyncio
 import contextlib
@@ -7,22 +7,21 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from time import monotonic
 from typing import Any, TypeVar
 
 from ..helpers.forks import blank_descriptors
-from ..helpers.threads import in_thread
+from ..helpers.threads import in_thread, running_loop
 
 T = TypeVar("T")
 
-_JUST_NOW = 0.002  # seconds
+_REMEDY = "Use real threads or processes, such as gunicorn's gthread workers or Celery's prefork pool"
 
 
 if sys.platform == "win32":
 
     class _SystemLoop(asyncio.ProactorEventLoop):  # the other kind has no pipes there
         def __init__(self) -> None:
-            """Made on the main thread, it would take the wake-up by which the host's own loop hears of Ctrl-C."""
+            """On the main thread a new loop takes over the signal wake-up, and the host's loop would miss Ctrl-C."""
             hosts = signal.set_wakeup_fd(-1) if threading.current_thread() is threading.main_thread() else None
             try:
                 super().__init__()
@@ -35,28 +34,34 @@ if sys.platform == "win32":
 
 else:
 
-    class _Poller(selectors.DefaultSelector):
-        """Turns with work at hand skip the poll if one was just made: it costs a system call, and often the GIL."""
-
-        _polled_at = 0.0
-
-        def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-            if timeout == 0 and monotonic() - self._polled_at < _JUST_NOW:
-                return []
-            ready = super().select(timeout)
-            self._polled_at = monotonic()
-            return ready
-
     class _SystemLoop(asyncio.SelectorEventLoop):
         def __init__(self) -> None:
-            self._poller = _Poller()
-            super().__init__(self._poller)
+            self._watched = selectors.DefaultSelector()
+            super().__init__(self._watched)
 
         def blank_descriptors(self) -> None:
-            with contextlib.suppress(AttributeError, ValueError, TypeError):  # no poller, or a closed one
-                blank_descriptors([*self._poller.get_map(), self._poller.fileno()])
+            with contextlib.suppress(AttributeError, ValueError, TypeError):  # no selector, or a closed one
+                blank_descriptors([*self._watched.get_map(), self._watched.fileno()])
 
 
 class WorkerLoop(_SystemLoop):
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
         return in_thread(func, *args)  # name look-ups come through here, and can take minutes
+
+
+def obstacle() -> str | None:
+    """The cause and the remedy, if gevent or eventlet has patched the standard library so that no loop can run."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if eventlet is not None and any(map(eventlet.is_monkey_patched, ("os", "thread", "subprocess"))):
+        return f"eventlet has patched threads or pipes, on which an event loop then blocks. {_REMEDY}"
+    if gevent is None:
+        return None
+    if gevent.is_module_patched("threading"):
+        if running_loop() is not None:
+            return (
+                "under gevent all threads are one, which can run one event loop, and another client or other async "
+                f"code is running one. {_REMEDY}; or put all servers in one client, and call it without await"
+            )
+    elif any(map(gevent.is_module_patched, ("select", "selectors", "subprocess"))):
+        return f"gevent has patched select or subprocess but not threading, and they then fail in a thread. {_REMEDY}"
+    return None

@@ -11,11 +11,11 @@ from typing import Any, Protocol
 
 from ..exceptions import MCPConfigError, MCPToolDeniedError
 from ..helpers.log import alert
+from ..helpers.names import snake_case
 from ..values.events import ToolCall
 from ..values.results import ToolSpec
 from .restrictions import Restriction, never, only
 from .spec import Setup
-from .views import as_crewai_spells
 
 _KEYS = ("command", "args", "env", "url", "headers", "auth")
 
@@ -76,7 +76,7 @@ class ToolFilter:
         if lists := self.lists():
             return all(each.permission(name, self.prefix) == "allow" for each in lists)
         definition = {
-            "name": as_crewai_spells(name),
+            "name": snake_case(name),
             "original_name": name,
             "description": tool.description,
             "inputSchema": copy.deepcopy(tool.input_schema),

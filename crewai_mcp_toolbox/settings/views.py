@@ -1,17 +1,15 @@
 """The checked description of a view: which tools it has, and how they are tailored."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, TypedDict
 
 from ..exceptions import MCPConfigError
+from ..helpers.names import spellings
 from ..helpers.text import suggest
 from ..schema.values import snapshot
 from .config import check_seconds
-
-_WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class Tailor(TypedDict, total=False):
@@ -60,15 +58,18 @@ class Searching:
 Step = Selection | Searching
 
 
-def as_crewai_spells(name: str) -> str:
-    """CrewAI makes ``get_sum`` of both ``get-sum`` and ``getSum``."""
-    return re.sub(r"[^a-z0-9]+", "_", _WORD_BOUNDARY.sub("_", name).lower()).strip("_")
-
-
 def matches(patterns: Iterable[str], names: Iterable[str]) -> bool:
-    """Whether a pattern matches one of the names, in the server's spelling or in CrewAI's."""
-    spellings = {spelt for name in names for spelt in (name, as_crewai_spells(name))}
-    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in spellings)
+    """Whether a name or glob fits one of a tool's names, in the server's spelling or a framework's."""
+    spelt = [each for name in names for each in spellings(name)]
+    return any(pattern in spelt or (is_glob(pattern) and _fits(pattern, spelt)) for pattern in patterns)
+
+
+def is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern or "[" in pattern
+
+
+def _fits(glob: str, names: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, glob) for name in names)
 
 
 def read_selection(

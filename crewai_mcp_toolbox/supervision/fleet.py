@@ -57,7 +57,7 @@ class Fleet:
             self.servers = {name: other for name, other in self.servers.items() if other is not server}
             self._observer.on_changed(server)
 
-    async def dismiss(self, server: Server) -> None:
+    async def discard(self, server: Server) -> None:
         await server.stop("it was removed")
         self._all.discard(server)
 
@@ -75,11 +75,11 @@ class Fleet:
         finally:
             reaper.release(self)
 
-    async def restart(self, name: str | None, drain: float | None) -> None:
-        servers = list(self.servers.values()) if name is None else [self.server(name)]
+    async def restart(self, only: Server | None, drain: float | None) -> None:
+        servers = list(self.servers.values()) if only is None else [only]
         results = await asyncio.gather(*(server.restart(drain) for server in servers))
         # Restarting them all is no more demanding than starting them was.
-        if failures := [f for s, f in zip(servers, results, strict=True) if f and (name or s.spec.required)]:
+        if failures := [f for s, f in zip(servers, results, strict=True) if f and (only or s.spec.required)]:
             raise _together(failures, [])
 
     async def refresh(self) -> None:
@@ -97,13 +97,13 @@ class Fleet:
         """Seconds that the server takes to answer a health check."""
         server, began = self.server(name), monotonic()
         await server.request(
-            lambda _, serving, limit: operations.probe(serving.connection, limit, use_ping=True),
+            lambda _, active, limit: operations.probe(active.connection, limit, use_ping=True),
             server.deadline(server.spec.config.health_check_timeout),
         )
         return monotonic() - began
 
     def server(self, name: str) -> Server:
-        if name not in self.servers:
+        if not isinstance(name, str) or name not in self.servers:
             raise no_such_server(name, list(self.servers))
         return self.servers[name]
 

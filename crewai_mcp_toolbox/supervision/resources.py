@@ -11,9 +11,9 @@ from ..helpers.log import log
 from ..protocol import operations
 from ..runtime.deadline import Deadline
 from ..values.results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate
+from .active import ActiveConnection
 from .fleet import Fleet
 from .server import Server
-from .serving import Serving
 
 T = TypeVar("T")
 
@@ -36,9 +36,9 @@ class Asking:
         return [server] if feature in server.capabilities or server.tools is None else []
 
     def ask(self, server: Server, operation: Callable[..., Awaitable[T]], *args: object) -> Awaitable[T]:
-        def send(_: object, serving: Serving, deadline: Deadline) -> Awaitable[T]:
+        def send(_: object, active: ActiveConnection, deadline: Deadline) -> Awaitable[T]:
             self.sent = True
-            return operation(serving.connection, deadline, self, *args)
+            return operation(active.connection, deadline, self, *args)
 
         return server.request(send, server.deadline(self.timeout))
 

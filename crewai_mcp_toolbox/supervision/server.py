@@ -9,23 +9,24 @@ from collections.abc import Awaitable, Callable
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from ..exceptions import MCPConnectionError, MCPToolError
+from ..exceptions import MCPToolError
+from ..helpers.threads import Semaphore
 from ..protocol import Endpoint, NotSent, connector_for
 from ..runtime.deadline import Deadline
-from ..settings import ServerSpec
+from ..settings import Program, ServerSpec
 from ..values.events import Event
-from ..values.results import ToolSpec
+from ..values.results import ToolSpec, digest
 from ..values.status import ServerState
-from .serving import Serving
+from .active import ActiveConnection
 from .supervisor import Supervisor
 
 T = TypeVar("T")
-Operation = Callable[[Supervisor, Serving, Deadline], Awaitable[T]]
+Operation = Callable[[Supervisor, ActiveConnection, Deadline], Awaitable[T]]
 
 _MOST_HAND_OVERS = 3
-_MOST_IN_FLIGHT = 1000  # without max_concurrency. A call that waits here is far smaller than one in the SDK's hands
+MOST_CALLS = 1000  # at once in each replica, unless max_concurrency is set
 _CAN_SERVE = (ServerState.READY, ServerState.IDLE, ServerState.WAKING)
-_sessions = itertools.count()
+_sessions, _tickets = itertools.count(), itertools.count()
 _least_busy = attrgetter("in_flight", "calls")
 
 
@@ -48,10 +49,16 @@ class Server:
         self.tools: list[ToolSpec] | None = None  # None until it has been up
         self.capabilities: dict[str, Any] = {}
         self.instructions = ""
-        self.is_leaving = False  # it finishes the calls that it has, and takes no more
         self.session = next(_sessions)  # another whenever a process or session is replaced, and its state so lost
         self._on_changed = on_changed
-        self._waiting: OrderedDict[object, asyncio.Future[None] | None] = OrderedDict()
+        self._most_calls = spec.config.max_concurrency or MOST_CALLS
+        self.threads = Semaphore(max(self._most_calls, MOST_CALLS) * spec.replicas)  # for users' code in its calls
+        self._writes_alone = isinstance(spec.target, Program) and not spec.config.parallel_writes
+        # The requests that wait, by ticket. Writes have a line of their own, so that they hold up nothing else.
+        self._lines: dict[bool, OrderedDict[int, asyncio.Future[None] | None]] = {
+            False: OrderedDict(),
+            True: OrderedDict(),
+        }
         self._restarting = asyncio.Lock()
         endpoint = Endpoint(connector_for(spec, cwd))
         self.redact = endpoint.connector.redact
@@ -64,10 +71,6 @@ class Server:
     @property
     def has_been_up(self) -> bool:
         return any(replica.sessions for replica in self.replicas)
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._waiting) or any(replica.in_flight for replica in self.replicas)
 
     async def start(self) -> MCPToolError | None:
         """Returns the first failure."""
@@ -93,20 +96,27 @@ class Server:
     def deadline(self, timeout: float | None = None) -> Deadline:
         return Deadline.of_call(self.spec.config, timeout)
 
-    async def request(self, operation: Operation[T], deadline: Deadline, *, is_call: bool = False) -> T:
-        """Run the operation on a ready replica. Only one that provably never ran goes on to another."""
-        if self.is_leaving:
-            raise MCPConnectionError(f"Server {self.name!r} is being removed. Nothing was sent.", server=self.name)
-        hand_overs = 0
+    async def request(
+        self, operation: Operation[T], deadline: Deadline, *, is_call: bool = False, is_write: bool = False
+    ) -> T:
+        """Run the operation on a ready replica. Only one that provably never ran goes on to another.
+
+        A stdio process gets one write at a time, since most such servers read, change and save a whole file.
+        """
+        hand_overs, is_write = 0, is_write and self._writes_alone
         while True:
-            replica = (not self._waiting and self._pick()) or await self._wait_for_turn(deadline)
-            serving = replica.serving
-            assert serving is not None
-            serving.in_flight += 1
+            if deadline.remaining() <= 0:
+                raise deadline.error(self.name, "could not be asked", "Nothing was sent.")
+            is_first = not any(self._lines.values())
+            replica = (is_first and self._pick(is_write)) or await self._wait_for_turn(deadline, is_write)
+            active = replica.active
+            assert active is not None
+            active.in_flight += 1
             replica.in_flight += 1
             replica.calls += is_call
+            replica.is_writing |= is_write
             try:
-                return await operation(replica, serving, deadline.for_request(self.spec.config))
+                return await operation(replica, active, deadline.for_request(self.spec.config))
             except Unsent:
                 replica.calls -= is_call
                 raise
@@ -119,44 +129,63 @@ class Server:
                 raise
             finally:
                 replica.in_flight -= 1
-                serving.end_call()
+                replica.is_writing &= not is_write
+                active.end_call()
                 self._wake_first()
 
     async def refresh(self) -> None:
-        await self.request(lambda _, serving, deadline: serving.list_tools(deadline), self.deadline())
+        await self.request(lambda _, active, deadline: active.list_tools(deadline), self.deadline())
 
     def pending_changes(self) -> list[asyncio.Future[Any]]:
         """Work under way that may bring other tools."""
-        work = [replica.serving.relisted if replica.serving else replica.attempt for replica in self.replicas]
+        work = [replica.active.relisted if replica.active else replica.attempt for replica in self.replicas]
         return [each for each in work if each is not None and not each.done()]
 
     # What a supervisor tells us
 
-    def on_tools(self, serving: Serving) -> None:
-        offered = (list(serving.tools.values()), serving.connection.capabilities, serving.connection.instructions)
-        if offered != (self.tools, self.capabilities, self.instructions):
-            self.tools, self.capabilities, self.instructions = offered
+    def on_tools(self, active: ActiveConnection) -> None:
+        """An unchanged definition keeps its spec, so that everything above can compare specs by identity."""
+        known = {tool.name: tool for tool in self.tools or ()}
+        for name, tool in active.tools.items():
+            if (old := known.get(name)) is not None and old is not tool and digest(old) == digest(tool):
+                active.tools[name] = old
+        tools, connection = list(active.tools.values()), active.connection
+        same_tools = self.tools is not None and list(map(id, tools)) == list(map(id, self.tools))
+        if not same_tools or (connection.capabilities, connection.instructions) != (
+            self.capabilities,
+            self.instructions,
+        ):
+            self.tools, self.capabilities, self.instructions = tools, connection.capabilities, connection.instructions
             self._on_changed(self)
 
     def on_replaced(self) -> None:
         self.session = next(_sessions)
 
     def on_availability(self) -> None:
-        for wake in self._waiting.values():
-            _wake(wake)
+        for line in self._lines.values():
+            for wake in line.values():
+                _wake(wake)
 
     # The inside
 
-    def _pick(self) -> Supervisor | None:
-        limit = self.spec.config.max_concurrency or _MOST_IN_FLIGHT
-        ready = [replica for replica in self.replicas if replica.serving is not None]
+    def _pick(self, is_write: bool) -> Supervisor | None:
+        ready = [replica for replica in self.replicas if replica.active is not None]
         if ready and len(ready) < len(self.replicas):
             self._revive(wake_one=all(replica.in_flight for replica in ready))
-        ready = [replica for replica in ready if replica.serving and replica.serving.in_flight < limit]
-        return min(ready, key=_least_busy, default=None)
+        ready = [replica for replica in ready if replica.active and replica.active.in_flight < self._most_calls]
+        return min(
+            (replica for replica in ready if not (is_write and replica.is_writing)), key=_least_busy, default=None
+        )
+
+    def _turn(self, ticket: int, is_write: bool) -> Supervisor | None:
+        """A replica for this request, if it is first in its line, and no earlier one of the other line can go."""
+        own, other = self._lines[is_write], self._lines[not is_write]
+        if next(iter(own)) != ticket or (next(iter(other), ticket) < ticket and self._pick(not is_write)):
+            return None
+        return self._pick(is_write)
 
     def _revive(self, *, wake_one: bool) -> None:
-        """Those that are down; and of those that are idle, at most one at a time."""
+        """Start the replicas that are down. Idle ones wake one at a time."""
         wake_one &= all(replica.state is not ServerState.WAKING for replica in self.replicas)
         for replica in self.replicas:
             if replica.state is not ServerState.IDLE:
@@ -165,13 +194,13 @@ class Server:
                 wake_one = False
                 replica.revive()
 
-    async def _wait_for_turn(self, deadline: Deadline) -> Supervisor:
+    async def _wait_for_turn(self, deadline: Deadline, is_write: bool) -> Supervisor:
         """In order of arrival. It waits out a respawn, then at most one retry: one call must not eat the budget."""
-        turn, retried, replicas = object(), False, self.replicas
-        self._waiting[turn] = None
+        line, ticket, retried, replicas = self._lines[is_write], next(_tickets), False, self.replicas
+        line[ticket] = None
         try:
-            while next(iter(self._waiting)) is not turn or (ready := self._pick()) is None:
-                is_down = not any(replica.serving for replica in replicas)
+            while (ready := self._turn(ticket, is_write)) is None:
+                is_down = not any(replica.active for replica in replicas)
                 if is_down and not any(replica.attempt for replica in replicas):
                     if not retried:
                         retried = True
@@ -180,28 +209,29 @@ class Server:
                         raise next((r for r in replicas if r.state is not ServerState.IDLE), replicas[0]).unavailable()
                 retried = is_down and (retried or any(replica.attempt and replica.error for replica in replicas))
                 if deadline.remaining() <= 0:
-                    what = "did not come back" if is_down else "had no room under max_concurrency"
-                    raise deadline.error(self.name, what, "Nothing was sent.")
+                    busy = "had not finished earlier writes" if is_write else "had no room under max_concurrency"
+                    raise deadline.error(self.name, "did not come back" if is_down else busy, "Nothing was sent.")
                 first_start = all(not r.sessions and r.state in _CAN_SERVE for r in replicas)
                 with deadline.paused() if first_start else contextlib.nullcontext():  # that has its own limit
-                    await self._sleep(turn, deadline.remaining())
+                    line[ticket] = wake = asyncio.get_running_loop().create_future()
+                    await _sleep(wake, deadline.remaining())
             return ready
         finally:
-            del self._waiting[turn]
+            del line[ticket]
             self._wake_first()
 
-    async def _sleep(self, turn: object, seconds: float) -> None:
-        loop = asyncio.get_running_loop()
-        wake = self._waiting[turn] = loop.create_future()
-        timer = loop.call_later(seconds, _wake, wake)
-        try:
-            await wake
-        finally:
-            timer.cancel()
-
     def _wake_first(self) -> None:
-        if self._waiting:
-            _wake(next(iter(self._waiting.values())))
+        for line in self._lines.values():
+            if line:
+                _wake(next(iter(line.values())))
+
+
+async def _sleep(wake: asyncio.Future[None], seconds: float) -> None:
+    timer = wake.get_loop().call_later(seconds, _wake, wake)
+    try:
+        await wake
+    finally:
+        timer.cancel()
 
 
 def _wake(future: asyncio.Future[None] | None) -> None:

@@ -9,16 +9,15 @@ from typing import Any, Protocol
 
 from ..exceptions import MCPConnectionError, MCPToolError
 from ..helpers.log import log
+from ..helpers.metrics import SERVER, instruments
 from ..protocol import Connection, Endpoint
 from ..runtime.tasks import Tasks
 from ..values.events import AttemptBegan, AttemptFailed, Event, ServerLog
 from ..values.results import ToolSpec
 from ..values.status import ServerState, ServerStatus
-from .healing import Healing
+from .active import ActiveConnection, Retired
 from .health import HealthCheck
-from .policies import policy_for
-from .retired import Retired
-from .serving import Serving
+from .respawn import Healing, policy_for
 from .states import TRANSITIONS, Trigger
 
 _HEAD_START = 1.0  # seconds for an oversized process to go before its successor starts; it may hold a lock or a port
@@ -28,7 +27,7 @@ class Owner(Protocol):
     tools: list[ToolSpec] | None
     emit: Callable[[Event], None]
 
-    def on_tools(self, serving: Serving) -> None: ...
+    def on_tools(self, active: ActiveConnection) -> None: ...
     def on_replaced(self) -> None: ...
     def on_availability(self) -> None: ...
 
@@ -36,10 +35,11 @@ class Owner(Protocol):
 class Supervisor:
     def __init__(self, endpoint: Endpoint, replica: int, owner: Owner, opener: contextvars.Context) -> None:
         self.state = ServerState.STOPPED
-        self.serving: Serving | None = None  # set only while READY
+        self.active: ActiveConnection | None = None  # set only while READY
         self.attempt: asyncio.Task[MCPToolError | None] | None = None
         self.error: MCPToolError | None = None  # why the last attempt failed, until one works
         self.replica = replica
+        self.is_writing = False  # it outlasts a connection, since the old one may still be draining
         self.sessions = self.calls = self.failed_calls = self.in_flight = 0
         self._endpoint, self._connector, self._owner = endpoint, endpoint.connector, owner
         self._name, self._config = endpoint.spec.name, endpoint.spec.config
@@ -72,13 +72,14 @@ class Supervisor:
             self._begin_attempt(wait_for_old=None)
         if self.attempt is not None:
             await asyncio.wait([self.attempt])
-        return self.unavailable() if self.serving is None and self.attempt is None else None
+        is_fine = self.active or self.attempt or (self.state is ServerState.IDLE and not self._stopping)
+        return None if is_fine else self.unavailable()
 
     async def replace(self, drain: float) -> MCPToolError | None:
         """Bring a new one up while the old one serves, which stays if that fails. Returns the failure."""
-        if self.serving is None:
+        if self.active is None:
             await self._retired.wait(drain)  # a start would fail the calls that a former one still carries
-        if self.serving is None:
+        if self.active is None:
             return await self.start()
         self._policy.renew()
         attempt = self._begin_attempt(drain=drain)
@@ -92,7 +93,7 @@ class Supervisor:
 
     def revive(self, reason: str | None = None, *, wait_for_old: float = 0) -> None:
         """Begin an attempt, if it is down and the policy allows."""
-        if self.attempt is not None or self.serving is not None or self._stopping:
+        if self.attempt is not None or self.active is not None or self._stopping:
             return
         if self.state is ServerState.IDLE:
             self._move(Trigger.WAKE)
@@ -133,18 +134,18 @@ class Supervisor:
         return self._connector.process_error(words, self._latest)
 
     def status(self) -> ServerStatus:
-        serving = self.serving
-        latest = serving.connection if serving else self._latest
+        active = self.active
+        latest = active.connection if active else self._latest
         child = latest.transport.child if latest else None
         return ServerStatus(
             name=self._name,
             state=self.state,
             replica=self.replica,
-            pid=child.pid if child and latest and latest.lost is None and (serving or self.attempt) else None,
+            pid=child.pid if child and latest and latest.lost is None and (active or self.attempt) else None,
             transport=latest.transport.kind if latest else None,
             protocol_version=latest.version if latest else None,
-            uptime=monotonic() - serving.since if serving else None,
-            startup_time=self._startup_time if serving else None,
+            uptime=monotonic() - active.since if active else None,
+            startup_time=self._startup_time if active else None,
             respawns=self._respawns,
             last_error=self._last_error,
             stderr_tail=self._connector.stderr_tail(latest),
@@ -157,15 +158,15 @@ class Supervisor:
     # What a connection tells us
 
     def on_lost(self, connection: Connection, reason: str) -> None:
-        if self.serving is not None and connection is self.serving.connection:
+        if self.active is not None and connection is self.active.connection:
             self._lose(reason)
             self._retired.close(connection, gently=False)
 
     def on_notification(self, connection: Connection, method: str, params: dict[str, Any]) -> None:
         # Changes from before a subscription began were announced to nobody.
         if method in ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged"):
-            if self.serving is not None and connection is self.serving.connection:
-                self.serving.tools_changed()
+            if self.active is not None and connection is self.active.connection:
+                self.active.tools_changed()
             elif connection is self._latest:
                 self._announced = True
         elif method == "notifications/message" and self._endpoint.spec.on_event:
@@ -184,7 +185,7 @@ class Supervisor:
         self._owner.on_availability()
 
     def _lose(self, reason: str, *, wait_for_old: float = 0) -> None:
-        self.serving = None
+        self.active = None
         self._last_error = f"MCP server connection lost: {reason}"
         self._move(Trigger.LOST, reason=reason)
         self.revive(reason, wait_for_old=wait_for_old)
@@ -201,6 +202,8 @@ class Supervisor:
         if replaced := self.attempt:
             replaced.cancel()
         is_respawn = self.state is ServerState.RESTARTING
+        if is_respawn and (meters := instruments()):
+            meters.respawns.add(1, {SERVER: self._name})
         self._owner.emit(AttemptBegan(server=self._name, replica=self.replica, is_respawn=is_respawn))
         self.attempt = self._attempts.start(self._connect(replaced, wait_for_old, drain))
         return self.attempt
@@ -233,25 +236,25 @@ class Supervisor:
         self.attempt = None
         if failure is None:
             self._startup_time = monotonic() - began
-            self._adopt(Serving(connection, tools, self._listed), drain)
+            self._adopt(ActiveConnection(connection, tools, self._listed), drain)
         else:
             self._failed(failure)
         return failure
 
-    def _adopt(self, serving: Serving, drain: float) -> None:
-        connection, config = serving.connection, self._config
-        if self.serving is not None:
-            self._retired.drain(self.serving, drain)
+    def _adopt(self, active: ActiveConnection, drain: float) -> None:
+        connection, config = active.connection, self._config
+        if self.active is not None:
+            self._retired.drain(self.active, drain)
         elif not self.sessions and self.state is ServerState.RESTARTING:
             self._move(Trigger.START)  # it joins late, and has never been lost
-        self.serving, self.error = serving, None
+        self.active, self.error = active, None
         self._policy.recovered()
         if self.sessions:
             self._owner.on_replaced()
         self.sessions += 1
         child = connection.transport.child
         self._move(Trigger.READY, pid=child.pid if child else None)
-        self._listed(serving)
+        self._listed(active)
         if connection.lost is not None:  # between its last reply and now
             return self.on_lost(connection, connection.lost)
         if config.health_check_interval is not None:
@@ -259,15 +262,15 @@ class Supervisor:
                 HealthCheck(connection, config.health_check_interval, config.health_check_timeout).run()
             )
         if config.idle_timeout is not None:
-            connection.tasks.start(self._rest_when_idle(serving, config.idle_timeout))
+            connection.tasks.start(self._rest_when_idle(active, config.idle_timeout))
         if config.max_memory_bytes is not None:
-            connection.tasks.start(self._replace_when_large(serving, config.max_memory_bytes))
+            connection.tasks.start(self._replace_when_large(active, config.max_memory_bytes))
         if self._announced:
-            serving.tools_changed()
+            active.tools_changed()
 
-    def _listed(self, serving: Serving) -> None:
-        if serving is self.serving:
-            self._owner.on_tools(serving)
+    def _listed(self, active: ActiveConnection) -> None:
+        if active is self.active:
+            self._owner.on_tools(active)
 
     def _failed(self, error: MCPToolError) -> None:
         reason = str(error).partition("\n")[0]  # stderr stays out of the log
@@ -275,7 +278,7 @@ class Supervisor:
         (self._log.debug if repeated else self._log.warning)("MCP server failed to start", reason=reason)
         self._last_error = str(error)
         self._owner.emit(AttemptFailed(server=self._name, replica=self.replica, reason=reason))
-        if self.serving is not None:
+        if self.active is not None:
             return  # the one that it was to replace goes on
         self.error = error
         self._policy.failed()
@@ -285,24 +288,24 @@ class Supervisor:
         self._give_up_if_spent()
         self._owner.on_availability()
 
-    async def _rest_when_idle(self, serving: Serving, seconds: float) -> None:
-        await serving.until_idle(seconds)
-        while self.attempt is not None and serving is self.serving:  # a replacement is on its way
+    async def _rest_when_idle(self, active: ActiveConnection, seconds: float) -> None:
+        await active.until_idle(seconds)
+        while self.attempt is not None and active is self.active:  # a replacement is on its way
             await asyncio.wait([self.attempt])
-            await serving.until_idle(seconds)
-        if serving is self.serving:
-            self.serving = None
-            self._retired.close(serving.connection, gently=True)
+            await active.until_idle(seconds)
+        if active is self.active:
+            self.active = None
+            self._retired.close(active.connection, gently=True)
             self._move(Trigger.IDLE)
 
-    async def _replace_when_large(self, serving: Serving, limit: int) -> None:
-        size = await serving.until_larger_than(limit)
-        if serving is self.serving:
-            self._retired.drain(serving, None)
+    async def _replace_when_large(self, active: ActiveConnection, limit: int) -> None:
+        size = await active.until_larger_than(limit)
+        if active is self.active:
+            self._retired.drain(active, None)
             self._lose(f"it grew to {size} bytes, past max_memory_bytes ({limit})", wait_for_old=_HEAD_START)
 
     def _release(self, reason: str) -> None:
-        if (serving := self.serving) is not None:
-            self.serving = None
-            self._retired.close(serving.connection, gently=True)
+        if (active := self.active) is not None:
+            self.active = None
+            self._retired.close(active.connection, gently=True)
         self._retired.abort(reason)  # with those that are draining, or whose calls outlived an HTTP session

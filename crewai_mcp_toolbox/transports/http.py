@@ -14,8 +14,7 @@ from httpx_sse import ServerSentEvent
 
 from ..exceptions import MCPConfigError
 from ..helpers.redaction import Redactor, secrets_in
-from ..helpers.threads import ThreadPool
-from ..runtime.callbacks import ask
+from ..runtime.dispatch import ask
 from ..settings import Remote
 from ..settings.targets import check_headers
 from . import bodies, mcp_headers
@@ -77,7 +76,6 @@ class HTTPClient:
         self._network = _network(tls, limit, streams=True)
         self._auth = auth or (httpx.BasicAuth(self.url.username, self.url.password) if self.url.userinfo else None)
         self._cookies = httpx.Cookies()
-        self._call_threads, self._other_threads = ThreadPool(), ThreadPool()  # so that no ping waits behind calls
 
     async def close(self) -> None:
         await self._network.aclose()
@@ -132,11 +130,8 @@ class HTTPClient:
 
     async def _ask_headers(self, caller: Exchange | None) -> Mapping[str, str]:
         assert callable(self._headers)
-        is_call = caller is not None and not caller.background and not caller.sent
         try:
-            headers = check_headers(
-                await ask(self._headers, pool=self._call_threads if is_call else self._other_threads)
-            )
+            headers = check_headers(await ask(self._headers))
         except Exception as error:
             words = str(error) if isinstance(error, MCPConfigError) else type(error).__name__
             what = f"was not asked, since the headers callable failed ({words})"

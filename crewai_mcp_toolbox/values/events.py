@@ -98,6 +98,7 @@ class ToolCall(Growable):
     """A call on its way, as ``approve`` and middleware see it.
 
     ``headers`` and ``meta`` go with this request alone. ``timeout`` is in seconds, or ``None`` for the config's.
+    ``agent`` and ``task`` are CrewAI's objects, or ``None`` outside a crew.
     """
 
     tool: ToolSpec
@@ -106,6 +107,8 @@ class ToolCall(Growable):
     headers: dict[str, str] = field(default_factory=dict, repr=False, hash=False)
     meta: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
     timeout: float | None = None
+    agent: Any = field(default=None, repr=False, compare=False)
+    task: Any = field(default=None, repr=False, compare=False)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other ``arguments``, ``headers``, ``meta`` or ``timeout``. Each is replaced whole.

@@ -1,5 +1,7 @@
 """What servers offer and answer, as frozen values that do not depend on the SDK's types."""
 
+import hashlib
+import json
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any
 
@@ -26,6 +28,11 @@ class ToolSpec(Growable):
     annotations: dict[str, Any] = field(default_factory=dict, hash=False)
     title: str | None = None
     meta: dict[str, Any] = field(default_factory=dict, hash=False)
+
+
+def digest(spec: ToolSpec) -> bytes:
+    """Equal for equal definitions. Python's own comparison would take ``true`` for ``1``."""
+    return hashlib.sha256(json.dumps(vars(spec), sort_keys=True).encode()).digest()
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from mcp.client.auth.extensions.client_credentials import SignedJWTParameters
 
 from ...helpers.log import alert
 from ...helpers.text import shorten
-from ...runtime.callbacks import ask
+from ...runtime.dispatch import ask
 from ...runtime.tasks import Tasks
 from ...settings.auth import OAuth
 from .issuer import Client, Discovered, Endpoints, SignInError, fields, origin, same_issuer, status

@@ -93,7 +93,7 @@ class TokenStore:
         settings = self._settings
         if not (secret := settings.client_secret or settings.private_key):
             return
-        name, first = f"{_digest(settings.client_id or '', secret)}.issuer", self._seen and self._seen.issuer
+        name, first = f"{_digest(settings.client_id or '', secret)}.issuer", self._seen.issuer if self._seen else None
         if settings.issuer is not None:  # discovery has held the server to it
             with contextlib.suppress(OSError):
                 self._write(name, _Record(value=issuer), replace=True)

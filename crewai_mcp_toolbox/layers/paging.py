@@ -7,12 +7,11 @@ from collections import OrderedDict
 from dataclasses import replace
 from typing import Any
 
+from ..core.catalog import Catalog, input_error, own_tool
+from ..core.lifecycle import Lifecycle
+from ..core.source import Request, Source, Wrapper
 from ..values.results import ToolResult
-from .catalog import Catalog
-from .for_model import config_of
-from .lifecycle import Lifecycle
-from .source import Request, Source, Wrapper, checked_arguments
-from .tool import input_error, own_tool
+from .checks import checked_arguments
 
 MOST_BYTES = 64 * 1024 * 1024
 MOST_RESULTS = 1000
@@ -75,11 +74,14 @@ class Paged(Wrapper):
         return inner.with_own([_READER]) if pages and inner.tools else inner
 
     async def call(self, request: Request) -> ToolResult:
-        if request.tool is _READER.spec:
+        if request.tool is _READER:
             given: dict[str, Any] = await checked_arguments(_READER, request)
             return ToolResult(await request.caller.compute(lambda: self._pages.read(**given)))
         result = await self.inner.call(request)
-        size = config_of(request, self._lifecycle).page_chars
+        attempts = request.call.attempts  # they tell which server has answered, which a search's tool does not
+        size = self._lifecycle.setup.settings_of(
+            attempts[-1].server if attempts else request.tool.spec.server
+        ).config.page_chars
         if size is None or len(result.text) <= size:
             return result
         return replace(result, text=self._pages.add(result.text, size))

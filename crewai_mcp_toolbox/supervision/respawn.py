@@ -1,25 +1,59 @@
-"""Whether, and how soon, each kind of target is started again. No I/O.
+"""Whether, and how soon, each kind of target is started again.
 
 A loss brings one attempt at once, and so does a call that finds the server down. Besides those, a server is retried
 in the background, so that it heals with no call.
 """
 
+import asyncio
+import contextvars
 import math
 import random
 from abc import ABC, abstractmethod
+from collections import deque
 from time import monotonic
+from typing import Any, Protocol
 
-from tenacity import RetryCallState, wait_exponential, wait_random
+from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_exponential, wait_random
 
 from ..exceptions import MCPToolError
 from ..helpers.log import log
+from ..runtime.tasks import Tasks
 from ..settings import Program, Remote, ServerSpec
 from ..settings.auth import OAuth
-from .budget import Budget
 
 _RECONNECT = wait_exponential(multiplier=0.25, max=5) + wait_random(0, 0.25)
 _RESPAWN = wait_exponential(multiplier=2, max=60)
 _LAST_TRY = 4.0  # seconds at least before the last try that the budget allows, so that it outlasts a short outage
+
+
+class Budget:
+    """How many respawns a window of time allows."""
+
+    def __init__(self, most: int, window: float | None) -> None:
+        self.most = most
+        self._window = math.inf if window is None else window
+        self._spent: deque[float] = deque()
+
+    def used(self, now: float) -> int:
+        while self._spent and now - self._spent[0] >= self._window:
+            self._spent.popleft()
+        return len(self._spent)
+
+    def has_room(self, now: float) -> bool:
+        return self.used(now) < self.most
+
+    def seconds_until_room(self, now: float, *, reserve: int = 0) -> float:
+        """Until more than ``reserve`` respawns are free. It may be infinite."""
+        excess = self.used(now) - (self.most - reserve)
+        if excess < 0:
+            return 0.0
+        return self._spent[excess] + self._window - now if excess < len(self._spent) else math.inf
+
+    def spend(self, now: float) -> None:
+        self._spent.append(now)
+
+    def renew(self) -> None:
+        self._spent.clear()
 
 
 class Policy(ABC):
@@ -125,3 +159,46 @@ class _Reconnect(Policy):
 
 def policy_for(spec: ServerSpec) -> Policy:
     return _Respawn(spec) if isinstance(spec.target, Program) else _Reconnect(spec, spec.target)
+
+
+class Healed(Protocol):
+    attempt: asyncio.Task[Any] | None
+    error: MCPToolError | None
+
+    @property
+    def is_down(self) -> bool: ...
+    @property
+    def has_tools(self) -> bool: ...
+    def revive(self) -> None: ...
+
+
+class Healing:
+    """Brings a server back with no call, for as long as it is down and its policy allows."""
+
+    def __init__(self, server: Healed, policy: Policy, opener: contextvars.Context) -> None:
+        self._server, self._policy = server, policy
+        self._tasks = Tasks(opener)
+
+    def begin(self) -> None:
+        """Start over from the shortest pause."""
+        retrying = AsyncRetrying(
+            retry=retry_if_result(bool),
+            wait=lambda retry: self._policy.pause(retry, has_tools=self._server.has_tools),
+            sleep=self._sleep_then_retry,
+        )
+        self.cancel()
+        self._tasks.start(retrying(self._is_still_down))
+
+    def cancel(self) -> None:
+        self._tasks.cancel()
+
+    async def _is_still_down(self) -> bool:
+        while self._server.attempt is not None:
+            await asyncio.wait([self._server.attempt])
+        return self._server.is_down
+
+    async def _sleep_then_retry(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        server = self._server
+        if server.is_down and self._policy.may_retry(server.error, has_tools=server.has_tools):
+            server.revive()

@@ -5,20 +5,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ..core.catalog import Catalog, Tool, own_tool
+from ..core.source import Inputs, Request, Source, Wrapper
 from ..exceptions import MCPConfigError
 from ..helpers.log import alert
-from ..helpers.threads import ThreadPool
-from ..runtime.caller import Caller
+from ..runtime.dispatch import Caller
 from ..schema import plain_schema
-from ..settings.views import Searching, matches
+from ..settings.views import Searching
 from ..values.results import ToolResult, ToolSpec
-from .catalog import Catalog
-from .for_model import ModelTools
-from .source import Request, Source, Wrapper, checked_arguments, send_to
-from .tool import Tool, own_tool
+from .checks import checked_arguments
 
 if TYPE_CHECKING:
-    from ..layers.ranking import Index
+    from .ranking import Index
 
 _SEARCH = own_tool(
     "search_mcp_tools",
@@ -42,11 +40,10 @@ class Finder:
     """Searches a source's tools. Its index is built at first use, and again when the catalog has changed."""
 
     def __init__(self, source: Source, embed: Callable[..., Any] | None = None) -> None:
-        self.source = ModelTools(source)
+        self.source = source
         self._embed = embed
         self._built: tuple[Catalog, Index, Any] | None = None
         self._vectors: dict[str, Any] = {}
-        self._threads = ThreadPool()
 
     async def find(self, query: str, limit: int, caller: Caller) -> list[Tool]:
         catalog, built = self.source.catalog(), self._built
@@ -60,7 +57,7 @@ class Finder:
 
     async def _matrix(self, specs: Sequence[ToolSpec], caller: Caller) -> Any:
         """Only the tools that are new or changed are embedded."""
-        from ..layers.ranking import stacked, text_to_embed
+        from .ranking import stacked, text_to_embed
 
         if self._embed is None or not specs:
             return None
@@ -71,36 +68,35 @@ class Finder:
         return stacked([known[text] for text in texts])
 
     async def _embedded(self, texts: list[str], caller: Caller) -> Any:
-        from ..layers.ranking import unit_vectors
+        from .ranking import unit_vectors
 
         assert self._embed is not None
         try:
-            return await caller.compute(
-                unit_vectors, await caller.invoke(self._embed, texts, pool=self._threads), len(texts)
-            )
+            return await caller.compute(unit_vectors, await caller.invoke(self._embed, texts), len(texts))
         except Exception as error:
             words = f"embed failed ({type(error).__name__}). It must give one vector of numbers for each text."
             raise MCPConfigError(words) from error
 
 
 class Searchable(Wrapper):
-    def __init__(self, finder: Finder, settings: Searching) -> None:
-        super().__init__(finder.source)
+    def __init__(self, inner: Source, finder: Finder, settings: Searching) -> None:
+        super().__init__(inner)
         self._finder, self._settings = finder, settings
 
     def derive(self, inner: Catalog, before: Catalog) -> Catalog:
-        always = self._settings.always
-        kept = {name: tool for name, tool in inner.tools.items() if matches(always, tool.names)}
-        for pattern in always if inner.servers and not before.servers else ():
-            if not any(matches([pattern], tool.names) for tool in kept.values()):
+        always = inner.matching_any(self._settings.always)
+        for pattern in self._settings.always if inner.servers and not before.servers else ():
+            if not inner.matching(pattern):
                 alert("The pattern {pattern!r} of always matches no tool", pattern=pattern)
-        hidden = {n: (t.spec.server, "is run through call_mcp_tool") for n, t in inner.tools.items() if n not in kept}
-        return replace(inner, tools=kept, absent=hidden).with_own([_SEARCH, _CALL])
+        kept = {name: tool for name, tool in inner.tools.items() if tool in always}
+        unlisted = {name: tool for name, tool in inner.tools.items() if tool not in always}
+        absent = {name: (tool.spec.server, "is run through call_mcp_tool") for name, tool in unlisted.items()}
+        return replace(inner, tools=kept, absent=absent, unlisted=unlisted).with_own([_SEARCH, _CALL])
 
     def call(self, request: Request) -> Awaitable[ToolResult]:
-        if request.tool is _SEARCH.spec:
+        if request.tool is _SEARCH:
             return self._search(request)
-        return self._call_found(request) if request.tool is _CALL.spec else self.inner.call(request)
+        return self._call_found(request) if request.tool is _CALL else self.inner.call(request)
 
     async def _search(self, request: Request) -> ToolResult:
         query = (await checked_arguments(_SEARCH, request))["query"]
@@ -113,11 +109,14 @@ class Searchable(Wrapper):
     async def _call_found(self, request: Request) -> ToolResult:
         # A null among the real tool's arguments is that tool's to judge, and lies in a free-form object here.
         given = await checked_arguments(_CALL, request)
-        tool = self.inner.catalog().find(given["name"])
-        return await send_to(self.inner, tool, request.replace(arguments=given.get("arguments", {})))
+        inputs = Inputs(given.get("arguments", {}), request.headers, request.meta, request.timeout)
+        child = request.call.child(given["name"], request.call.deadline.limit, drop_nulls=request.call.drop_nulls)
+        return await child.run(
+            request.caller, lambda caller: child.send(caller, self.inner, self.inner.catalog().find(child.name), inputs)
+        )
 
 
 def _index(specs: Sequence[ToolSpec]) -> "Index":
-    from ..layers.ranking import Index  # it loads NumPy, which only a search should pay for
+    from .ranking import Index  # it loads NumPy, which only a search should pay for
 
     return Index(specs)

@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from ..core.catalog import Catalog, Tool, own_tool
+from ..core.source import Request, Wrapper
 from ..exceptions import MCPTimeoutError
 from ..supervision import resources
 from ..supervision.resources import Asking
 from ..values.results import ToolResult
-from .catalog import Catalog
-from .lifecycle import Lifecycle, Run
-from .source import Request, Source, Wrapper
-from .tool import NO_SERVER, Tool, own_tool
 
 _URI = {"type": "string", "description": "A URI from list_mcp_resources, or a template filled in."}
 _PROMPT = {
@@ -29,29 +27,26 @@ _TOOLS: list[tuple[str, str, str, dict[str, Any]]] = [
 
 
 class ResourceTools(Wrapper):
-    def __init__(self, inner: Source, lifecycle: Lifecycle) -> None:
-        super().__init__(inner)
-        self._lifecycle = lifecycle
-
     def derive(self, inner: Catalog, before: Catalog) -> Catalog:
         return inner.with_own(_offered(inner))
 
     async def call(self, request: Request) -> ToolResult:
-        if request.tool.server != NO_SERVER:
+        if request.tool.server is not None:
             return await self.inner.call(request)
-        return await self._lifecycle.run(request.caller, self._in_time, request)
+        return await request.call.engine.run(request.caller, _in_time, request)
 
-    async def _in_time(self, run: Run, request: Request) -> ToolResult:
-        deadline, server = request.deadline(self._lifecycle.setup.config), request.arguments.get("server")
-        asking = Asking(run.fleet, server, request.timeout, request.headers, request.meta)
-        try:
-            return await asyncio.wait_for(_answer(asking, request.tool.name, request.arguments), deadline.seconds)
-        except MCPTimeoutError:
-            raise
-        except asyncio.TimeoutError:
-            raise deadline.error(server or "any", f"did not answer {request.tool.name!r}", "") from None
-        finally:
-            request.attempt.sent = asking.sent
+
+async def _in_time(request: Request) -> ToolResult:
+    deadline, name, server = request.call.deadline, request.tool.spec.name, request.arguments.get("server")
+    asking = Asking(request.call.engine.fleet, server, request.timeout, request.headers, request.meta)
+    try:
+        return await asyncio.wait_for(_answer(asking, name, request.arguments), deadline.remaining())
+    except MCPTimeoutError:
+        raise
+    except asyncio.TimeoutError:
+        raise deadline.error(server or "any", f"did not answer {name!r}", "") from None
+    finally:
+        request.attempt.sent = asking.sent
 
 
 def _offered(catalog: Catalog) -> Iterator[Tool]:

@@ -1,54 +1,47 @@
-"""OpenTelemetry spans and metrics, by the MCP semantic conventions. No argument, result or error text goes in."""
+"""An event, a log line, a span and metrics for every attempt at a call, whatever became of it.
 
-from collections.abc import Awaitable
+Spans and metrics follow OpenTelemetry's conventions for MCP. No argument, result or error text goes into any of these.
+"""
+
 from functools import lru_cache
 from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
-from opentelemetry import metrics, trace
+from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from ..core.source import Request, Wrapper
 from ..exceptions import MCPToolExecutionError
+from ..helpers.metrics import SCOPE, SERVER, Instruments, instruments
 from ..settings import Program, ServerSpec, Setup
 from ..values.results import ToolResult
 from ..version import __version__
-from .source import Request, Source, Wrapper, tool_in
-from .watching import HasSetup
 
-_SCOPE = "crewai_mcp_toolbox"
-_SERVER = "crewai_mcp.server.name"
-_BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 _propagator = TraceContextTextMapPropagator()  # not the global one, whose baggage is not for other people's servers
 
 
-class _Instruments:
-    def __init__(self, provider: metrics.MeterProvider) -> None:
-        meter = provider.get_meter(_SCOPE, __version__)
-        self.duration = meter.create_histogram(
-            "mcp.client.operation.duration", "s", "Time of a call.", explicit_bucket_boundaries_advisory=_BUCKETS
-        )
-        # The conventions have no such counters, and their names are not ours to add to.
-        self.in_flight = meter.create_up_down_counter("crewai_mcp.calls.in_flight", "{call}", "Calls in flight.")
-        self.respawns = meter.create_counter("crewai_mcp.respawns", "{respawn}", "Respawns and reconnections.")
+class Reported(Wrapper):
+    async def call(self, request: Request) -> ToolResult:
+        call, attempt, name = request.call, request.attempt, request.tool.spec.name
+        call.attempts.append(attempt)
+        tracer, meters = _tracer(trace.get_tracer_provider()), instruments()
+        try:
+            if tracer is None and meters is None:
+                result = await self.inner.call(request)
+            else:
+                result = await self._traced(request, tracer or trace.NoOpTracer(), meters)
+        except BaseException as error:
+            call.report(name, attempt, error)
+            raise
+        call.report(name, attempt, None)
+        return result
 
-
-class Traced(Wrapper):
-    def __init__(self, inner: Source, owner: HasSetup) -> None:
-        super().__init__(inner)
-        self._owner = owner
-
-    def call(self, request: Request) -> Awaitable[ToolResult]:
-        tracer, instruments = _tracer(trace.get_tracer_provider()), _instruments(metrics.get_meter_provider())
-        if tracer is None and instruments is None:
-            return self.inner.call(request)
-        return self._observed(request, tracer or trace.NoOpTracer(), instruments)
-
-    async def _observed(self, request: Request, tracer: trace.Tracer, instruments: _Instruments | None) -> ToolResult:
-        attempt, name = request.attempt, tool_in(self.inner, request).listed.name
-        server = {_SERVER: attempt.server}
+    async def _traced(self, request: Request, tracer: trace.Tracer, meters: Instruments | None) -> ToolResult:
+        attempt, name = request.attempt, request.tool.listed.name
+        server = {SERVER: attempt.server}
         facts = {"mcp.method.name": "tools/call", "gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
-        attributes: dict[str, Any] = {**facts, **server, **_network(self._owner.setup.settings_of(attempt.server))}
+        attributes: dict[str, Any] = {**facts, **server, **_network(request.call.settings)}
         with tracer.start_as_current_span(
             f"tools/call {name}",
             kind=trace.SpanKind.CLIENT,
@@ -58,8 +51,8 @@ class Traced(Wrapper):
         ) as span:
             context: dict[str, str] = {}
             _propagator.inject(context)
-            if instruments:
-                instruments.in_flight.add(1, server)
+            if meters:
+                meters.in_flight.add(1, server)
             try:
                 return await self.inner.call(request.replace(meta={**context, **request.meta}))
             except BaseException as error:
@@ -72,14 +65,9 @@ class Traced(Wrapper):
                 span.set_attributes(attributes)
                 if attempt.sent and attempt.request_id is not None:
                     span.set_attribute("jsonrpc.request.id", str(attempt.request_id))
-                if instruments:
-                    instruments.in_flight.add(-1, server)
-                    instruments.duration.record(monotonic() - (attempt.left_at or attempt.began), attributes)
-
-
-def count_respawn(server: str) -> None:
-    if instruments := _instruments(metrics.get_meter_provider()):
-        instruments.respawns.add(1, {_SERVER: server})
+                if meters:
+                    meters.in_flight.add(-1, server)
+                    meters.duration.record(monotonic() - (attempt.left_at or attempt.began), attributes)
 
 
 @lru_cache(4)
@@ -88,13 +76,7 @@ def _tracer(provider: trace.TracerProvider) -> trace.Tracer | None:
     service = getattr(getattr(provider, "resource", None), "attributes", {}).get("service.name")
     if isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider) or service == "crewAI-telemetry":
         return None
-    return provider.get_tracer(_SCOPE, __version__)
-
-
-@lru_cache(4)
-def _instruments(provider: metrics.MeterProvider) -> _Instruments | None:
-    is_placeholder = type(provider).__module__.startswith("opentelemetry.metrics")  # the API's own, which does nothing
-    return None if is_placeholder else _Instruments(provider)
+    return provider.get_tracer(SCOPE, __version__)
 
 
 def _network(settings: ServerSpec | Setup) -> dict[str, Any]:

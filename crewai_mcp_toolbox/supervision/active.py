@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine
+import contextvars
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -14,6 +16,7 @@ from ..helpers.threads import in_thread
 from ..process import memory_of
 from ..protocol import Connection, NotSent, operations
 from ..runtime.deadline import Deadline
+from ..runtime.tasks import Tasks
 from ..values.results import ToolSpec
 
 _RELIST_PAUSE = 0.1  # seconds between listings, for a server that announces changes without end
@@ -22,8 +25,10 @@ _MEASURE_BUSY, _MEASURE_IDLE = 0.02, 1.0  # seconds between looks at its memory
 _MEASURE_SHARE = 0.1  # of the time at most, since a look reads the whole process table
 
 
-class Serving:
-    def __init__(self, connection: Connection, tools: list[ToolSpec], on_tools: Callable[["Serving"], None]) -> None:
+class ActiveConnection:
+    def __init__(
+        self, connection: Connection, tools: list[ToolSpec], on_tools: Callable[["ActiveConnection"], None]
+    ) -> None:
         self.connection = connection
         self.tools = {tool.name: tool for tool in tools}
         self.in_flight = 0
@@ -114,6 +119,45 @@ class Serving:
         error = retry.outcome and retry.outcome.exception()
         note = log.warning if retry.attempt_number == 1 else log.debug
         note("Could not list the changed tools", server=self.connection.name, error=type(error).__name__)
+
+
+class Retired:
+    """Connections that take no more calls, from then until they are closed."""
+
+    def __init__(self, opener: contextvars.Context) -> None:
+        self._unclosed: set[Connection] = set()
+        self._tasks = Tasks(opener)
+
+    def close(self, connection: Connection, *, gently: bool) -> None:
+        self._begin(connection, connection.drain, gently)
+
+    def drain(self, active: ActiveConnection, seconds: float | None) -> None:
+        """Close it when its calls have ended, or ``seconds`` are up."""
+        self._begin(active.connection, partial(_drain, active, seconds), True)
+
+    def abort(self, reason: str) -> None:
+        """Fail the calls that they still carry."""
+        for connection in self._unclosed:
+            connection.abort(reason)
+
+    async def wait(self, timeout: float | None = None) -> None:
+        await self._tasks.wait(timeout)
+
+    def _begin(self, connection: Connection, calls_ended: Callable[[], Awaitable[None]], gently: bool) -> None:
+        async def close() -> None:
+            try:
+                await calls_ended()
+                await connection.close(gently=gently)
+            finally:
+                self._unclosed.discard(connection)
+
+        self._unclosed.add(connection)
+        self._tasks.start(close())
+
+
+async def _drain(active: ActiveConnection, seconds: float | None) -> None:
+    await active.drained(seconds)
+    active.connection.abort("the server was replaced, and the time to drain ran out")
 
 
 async def _at_most(seconds: float | None, wait: Coroutine[Any, Any, object]) -> None:

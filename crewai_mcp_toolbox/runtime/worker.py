@@ -11,13 +11,12 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from .exceptions import MCPConnectionError
-from .helpers import greenlets
-from .helpers.log import flush, log
-from .helpers.threads import LoopThread, settle
-from .runtime.callbacks import wait_briefly
-from .runtime.loop import WorkerLoop
-from .runtime.tasks import Task
+from ..exceptions import MCPConnectionError
+from ..helpers.log import flush, log
+from ..helpers.threads import LoopThread, settle
+from .dispatch import wait_briefly
+from .loop import WorkerLoop, obstacle
+from .tasks import Task
 
 T = TypeVar("T")
 
@@ -50,8 +49,8 @@ class MCPWorkerThread(LoopThread):
 
     def start(self) -> None:
         """If it cannot, it counts as stopped, and every job fails with the reason."""
-        if obstacle := greenlets.obstacle():
-            return self._finish(obstacle)
+        if reason := obstacle():
+            return self._finish(reason)
         try:
             self._make_loop()
             _running.add(self)

@@ -1,0 +1,361 @@
+"""One call from its entry to its end, whoever asked for it, and the registry of the calls under way."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import math
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import CancelledError, Future
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..exceptions import MCPConnectionError, MCPToolDeniedError, MCPToolInputError, MCPToolNotFoundError
+from ..helpers.log import log
+from ..helpers.redaction import Secret, secrets_in
+from ..helpers.text import shorten
+from ..helpers.threads import Semaphore
+from ..runtime.deadline import Deadline
+from ..runtime.dispatch import Caller, Limits, LoopError, current_call
+from ..settings import ServerSpec, Setup
+from ..supervision import Server, Unsent
+from ..values.events import CallFinished, Event, Progress
+from ..values.results import ToolResult
+from .catalog import NO_SERVER, Tool
+from .source import NOTHING, Attempt, Inputs, Request, Source
+
+if TYPE_CHECKING:
+    from .engine import Engine
+    from .lifecycle import Lifecycle
+
+T = TypeVar("T")
+
+_GRACE = 0.25  # seconds past a batch's deadline for a middleware to pass on the server's own timeout
+_POLL = 0.01  # seconds between a drain's looks at the registry
+_REFUSALS = (MCPToolDeniedError, MCPToolInputError, MCPToolNotFoundError)
+_numbers = itertools.count(1)
+
+
+class Requester:
+    """On whose behalf an adapter calls, such as one run of an agent. An adapter overrides what it needs."""
+
+    agent: Any = None
+    task: Any = None
+
+    def __init__(self) -> None:
+        self.calls: set[Call] = set()  # those under way
+        self._reason: str | None = None
+
+    def cancel(self, reason: str = "its run was given up") -> None:
+        """From any thread: end its calls and their questions, and refuse later ones."""
+        self._reason = self._reason or reason
+        for call in self.calls.copy():
+            call.cancel(reason)
+
+    def why_given_up(self) -> str | None:
+        """It is asked as a call begins, and on the worker just before anything is sent. It must not block."""
+        return self._reason
+
+    def around(self, request: Request, proceed: Callable[[], Awaitable[ToolResult]]) -> Awaitable[ToolResult]:
+        """Runs around each call to a real tool, above all middleware. Its own time counts against no timeout."""
+        return proceed()
+
+
+class Subscriber:
+    """Follows a client's servers and calls. It must not raise, block, or hold the client."""
+
+    def server_event(self, spec: ServerSpec, event: Event) -> None:
+        """In order, on a thread of ours. It also gets ``AttemptBegan`` and ``AttemptFailed``."""
+
+    def stopped(self) -> None:
+        """The servers have stopped, because the client was closed or collected, or failed to start."""
+
+    def call_began(self, request: Request) -> None:
+        """In the caller's context, above all middleware and pins, for a tool that has a server."""
+
+    def call_ended(self, request: Request, outcome: ToolResult | BaseException) -> None: ...
+
+
+class Call(Limits):
+    """It holds the server itself, one deadline, and the secrets that were given with it.
+
+    ``parent`` is the batch, script or ``call_mcp_tool`` that it is part of. A call that a user's callback makes is
+    nested in the callback's own call. Either way it is admitted with that call, and shares its right to a thread.
+    """
+
+    engine: "Engine"  # from ``run`` on
+    source: Source  # these two are what the caller asked for, from ``send`` on
+    tool: Tool
+    server: Server | None = None
+    secrets: tuple[Secret, ...] = ()
+    is_batch = is_asking = is_in_flight = is_done = False
+    _caller: Caller | None = None
+    _reason: str | None = None  # why it was cancelled
+    turn: tuple[Semaphore, Future[None]] | None = None  # its claim to a thread
+
+    def __init__(
+        self,
+        lifecycle: "Lifecycle",
+        name: str = "",
+        *,
+        parent: "Call | None" = None,
+        limit: Deadline | None = None,
+        requester: Requester | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+        repair: bool = False,
+        drop_nulls: bool = False,
+    ) -> None:
+        """``repair`` says that a model wrote the arguments, and ``drop_nulls`` that it may have had to give all."""
+        self.lifecycle, self.name, self.parent, self.requester = lifecycle, name, parent, requester
+        self.on_progress, self.repair, self.drop_nulls = on_progress, repair, drop_nulls
+        self.outer = parent or _outer_call(lifecycle)
+        number = next(_numbers)
+        self.id = f"{lifecycle.id_prefix}-{number}"
+        self.number: int = number if self.outer is None else self.outer.number  # its place in the order of arrival
+        self.settings: ServerSpec | Setup = lifecycle.setup
+        self.attempts: list[Attempt] = []
+        if parent is not None and parent.is_batch:
+            # A copy, since an entry that waits for a person must not stop the clocks of the others.
+            limit = Deadline(parent.deadline.seconds, parent.deadline.setting)
+            limit.began = parent.deadline.began
+        self.deadline: Deadline = Deadline.of_call(self.settings.config, None, limit)
+
+    @classmethod
+    def batch(cls, lifecycle: "Lifecycle") -> "Call":
+        batch = cls(lifecycle)
+        batch.is_batch = True
+        batch.deadline = Deadline(lifecycle.setup.config.batch_execution_timeout, "batch_execution_timeout")
+        return batch
+
+    @property
+    def sent(self) -> bool:
+        """Whether it may have run."""
+        return any(attempt.sent for attempt in self.attempts)
+
+    @property
+    def outcome(self) -> str:
+        return "The call was sent, and may have run." if self.sent else "Nothing was sent."
+
+    @property
+    def middleware(self) -> tuple[Callable[..., Any], ...]:
+        """The client's, and then its server's own."""
+        return self.lifecycle.setup.middleware + (() if self.server is None else self.settings.middleware)
+
+    def outer_calls(self) -> Iterator["Call"]:
+        call = self
+        while call.outer is not None:
+            yield (call := call.outer)
+
+    async def run(self, caller: Caller, work: Callable[[Caller], Awaitable[T]]) -> T:
+        """Be under way for as long as the work takes. First use starts the servers."""
+        self._caller = caller = caller.branch(caller.loop, blocks=caller.blocks, limits=self)
+        token, failure = current_call.set(weakref.ref(self)), None
+        try:
+            with self._registered(caller):
+                if not self.engine.is_up:
+                    with self.deadline.paused():
+                        await self.engine.start(caller)
+                return await work(caller)
+        except BaseException as error:
+            caller.cancel()  # a middleware's thread cannot be stopped, but what it would send can
+            failure = self._explained(error)
+            if failure is error:
+                raise
+            raise failure from None
+        finally:
+            self.is_done, self._caller = True, None
+            with contextlib.suppress(ValueError):  # its task was collected with its loop, in some other context
+                current_call.reset(token)
+            if self.turn is not None:
+                self.turn[0].release(self.turn[1])
+            self._conclude(failure)
+            del failure  # its traceback holds this frame
+
+    async def send(self, caller: Caller, source: Source, tool: Tool, inputs: Inputs) -> ToolResult:
+        """Within ``run``: take the call down through the source's layers."""
+        self.source, self.tool = source, tool
+        self.bind(tool.server)
+        self.deadline.allow(self.settings.config, inputs.timeout)
+        request = Request(self, caller, tool, *inputs, NOTHING, Attempt(tool.spec.server))
+        if tool.server is None or not (subscribers := self.lifecycle.subscribers):
+            return await source.call(request)
+        for subscriber in (subscribers := subscribers.copy()):
+            subscriber.call_began(request)
+        try:
+            result = await source.call(request)
+        except BaseException as error:
+            for subscriber in subscribers:
+                subscriber.call_ended(request, error)
+            raise
+        for subscriber in subscribers:
+            subscriber.call_ended(request, result)
+        return result
+
+    def child(self, name: str, limit: Deadline | None, *, drop_nulls: bool) -> "Call":
+        """A call that this one makes for the same requester."""
+        how: dict[str, Any] = {"requester": self.requester, "on_progress": self.on_progress, "repair": self.repair}
+        return Call(self.lifecycle, name, parent=self, limit=limit, drop_nulls=drop_nulls, **how)
+
+    def bind(self, server: Server | None) -> None:
+        """From now on the call belongs to this server, and to none that is later added under its name."""
+        if server is not None:
+            self.server, self.settings = server, self.lifecycle.setup.settings_of(server.name)
+            self.engine.calls.check(self)
+            if self.parent is not None and self.parent.is_batch and self.deadline.limit is not None:
+                self.deadline.limit.seconds = self.settings.config.batch_execution_timeout
+
+    def add_secrets(self, values: Any) -> None:
+        """Note the secrets among pins or headers. A server may keep one, and quote it in answer to another call."""
+        if found := [secret for secret in secrets_in(values) if secret not in self.secrets]:
+            self.secrets += tuple(found)
+            if self.server is not None:
+                self.server.redact.learn(found)
+
+    def cancel(self, reason: str) -> None:
+        """From any thread. The call fails with MCPConnectionError, which gives the reason."""
+        self._reason = self._reason or reason
+        if (caller := self._caller) is not None:
+            caller.cancel()
+
+    def is_given_up(self) -> bool:
+        """Whether nothing more is to be sent."""
+        if self._reason is None and self.requester is not None:
+            self._reason = self.requester.why_given_up()
+        return self._reason is not None
+
+    def report(self, tool: str, attempt: Attempt, error: BaseException | None) -> None:
+        """Give an attempt its event and its log line. Only names go out, since an error's text may quote arguments."""
+        on_event = (self.settings if self.server else self.lifecycle.setup.settings_of(attempt.server)).on_event
+        if error is None and on_event is None and not log.isEnabledFor(logging.DEBUG):
+            return
+        kind = None if error is None else type(self._explained(error)).__name__
+        facts: dict[str, Any] = {"server": attempt.server, "id": self.id, "sent": attempt.sent}
+        facts["duration"] = monotonic() - attempt.began
+        if error is None:
+            log.debug("MCP call finished", tool=tool, **facts)
+        elif isinstance(error, _REFUSALS):
+            log.warning("MCP call refused", tool=shorten(tool), error=kind, **facts)
+        else:
+            log.info("MCP call failed", tool=tool, error=kind, **facts)
+        if on_event is not None:
+            self.lifecycle.events.post(on_event, CallFinished(tool=tool, error=kind, replica=attempt.replica, **facts))
+
+    # The limits of its waits for users' code
+
+    async def take_thread(self, caller: Caller) -> None:
+        """A server's calls share as many threads as it takes calls at once. Waiting for one is the call's own time."""
+        if self.turn is None and not any(call.turn for call in self.outer_calls()):
+            threads = self.engine.threads if self.server is None else self.server.threads
+            self.turn = (threads, threads.acquire())
+        if self.turn is not None and not self.turn[1].done():
+            await caller.wait(self.turn[1], lambda: self._left(self.deadline, "had no room for another call"))
+
+    def seconds_left(self) -> float | None:
+        limit = self.deadline.limit
+        return (
+            None if limit is None else self._left(limit, "was kept waiting by a callback, and did not finish", _GRACE)
+        )
+
+    def check_loop(self, blocked: float) -> None:
+        if blocked > max(self.deadline.remaining(), 0) + _GRACE:
+            raise LoopError(blocked)
+
+    # The inside
+
+    def _left(self, deadline: Deadline, what: str, grace: float = 0) -> float:
+        if (left := deadline.remaining() + grace) <= 0:
+            raise deadline.error(self.server.name if self.server else "any", what, self.outcome)
+        return max(left, _POLL)
+
+    @contextlib.contextmanager
+    def _registered(self, caller: Caller) -> Iterator[None]:
+        self.engine = self.lifecycle.running(caller.loop)
+        registries = [self.engine.calls.under_way, *([self.requester.calls] if self.requester else ())]
+        try:
+            for registry in registries:  # before the checks, so that a drain or a cancel that begins now finds it
+                registry.add(self)
+            self.engine.calls.check(self)
+            if self.is_given_up():
+                raise CancelledError
+            yield
+        finally:
+            for registry in registries:
+                registry.discard(self)
+
+    def _explained(self, error: BaseException) -> BaseException:
+        if isinstance(error, LoopError):
+            return error.public(self.outcome, sent=self.sent)
+        if not isinstance(error, CancelledError | Unsent) or self._reason is None:
+            return error
+        words = f"The call to tool {self.name!r} was cancelled, since {self._reason}. {self.outcome}"
+        return MCPConnectionError(words, server=self.server.name if self.server else None, sent=self.sent)
+
+    def _conclude(self, failure: BaseException | None) -> None:
+        if self.name and not self.attempts:  # it was refused or answered above the layer that reports
+            name, server = self._real_name()
+            self.attempts.append(Attempt(server, began=self.deadline.began))
+            self.report(name, self.attempts[0], failure)
+        if self.parent is not None and not self.parent.is_batch:
+            self.parent.attempts += self.attempts
+            self.parent.secrets += self.secrets
+
+    def _real_name(self) -> tuple[str, str]:
+        """The names of its tool and its server, as far as they can be told."""
+        catalog, servers = self.lifecycle.catalog, self.lifecycle.setup.servers
+        if tool := vars(self).get("tool") or catalog.get(self.name):
+            return tool.real.spec.name, tool.spec.server
+        return self.name, catalog.absent.get(self.name, (servers[0].name if len(servers) == 1 else NO_SERVER,))[0]
+
+
+class Calls:
+    """The calls under way, wherever they wait. Every drain asks this registry, and nothing else."""
+
+    def __init__(self) -> None:
+        self.under_way: set[Call] = set()
+        self._last_admitted: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+
+    @property
+    def is_closing(self) -> bool:
+        return self in self._last_admitted
+
+    def refuse_new(self, server: Server | None = None) -> None:
+        """From now on, for one server or for all. The children of an earlier call are still admitted."""
+        self._last_admitted.setdefault(server or self, next(_numbers))
+
+    def check(self, call: Call) -> None:
+        """Raises MCPConnectionError for a call that came after a drain had begun."""
+        if not self._last_admitted:
+            return
+        if call.number > self._last_admitted.get(self, math.inf):
+            raise MCPConnectionError("The client is closing, and takes no more calls. Nothing was sent.")
+        if call.server is not None and call.number > self._last_admitted.get(call.server, math.inf):
+            name = call.server.name
+            raise MCPConnectionError(f"Server {name!r} is being removed. Nothing was sent.", server=name)
+
+    def drain(self, seconds: float, server: Server | None = None) -> Coroutine[Any, Any, None]:
+        """A wait, on the worker, for the calls that have come by now and that are or may be for this server."""
+        last, until = next(_numbers), monotonic() + seconds
+        inner = _outer_call(None)
+        own = () if inner is None else (inner, *inner.outer_calls())  # a callback of theirs has asked for the drain
+
+        def counts(call: Call) -> bool:
+            return call.number < last and call not in own and (server is None or call.server in (server, None))
+
+        async def wait() -> None:
+            while any(map(counts, self.under_way.copy())) and monotonic() < until:
+                await asyncio.sleep(_POLL)
+
+        return wait()
+
+    def end_questions(self, reason: str, server: Server | None = None) -> None:
+        """A stop must not wait for a person."""
+        for call in self.under_way.copy():
+            if call.is_asking and server in (None, call.server):
+                call.cancel(reason)
+
+
+def _outer_call(lifecycle: "Lifecycle | None") -> Call | None:
+    """The call under way whose callback is running here, if it is of this client."""
+    call: Call | None = (reference := current_call.get()) and reference()
+    return call if call is not None and not call.is_done and lifecycle in (None, call.lifecycle) else None

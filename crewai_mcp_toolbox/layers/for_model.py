@@ -1,0 +1,138 @@
+"""What a model gets of a source: the tools that are meant for it, and results as text, with our secrets masked."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ..core.call import Call
+from ..core.catalog import Catalog, DerivedTool, Tool, input_error
+from ..core.source import Request, Wrapper
+from ..exceptions import MCPToolExecutionError
+from ..helpers.redaction import find_mask
+from ..helpers.text import cut, encodable_within
+from ..protocol.errors import MAX_ERROR_CHARS
+from ..schema.values import is_small
+from ..values.results import Content, ToolResult, ToolSpec
+from .rendering import for_model, is_plain
+
+Mask = Callable[[Any], Any]
+
+
+class ModelTools(Wrapper):
+    """Leaves out the tools that a server keeps for its own user interface, and cleans the definitions of the rest."""
+
+    def derive(self, inner: Catalog, before: Catalog) -> Catalog:
+        known = {
+            tool.inner if isinstance(tool, DerivedTool) and tool.layer is self.key else tool: tool
+            for tool in before.tools.values()
+        }
+        tools = {
+            name: known.get(tool) or self._clean(tool) for name, tool in inner.tools.items() if _is_for_model(tool.spec)
+        }
+        return replace(inner, tools=tools)
+
+    def _clean(self, tool: Tool) -> Tool:
+        """Without secrets, and without text that no request can carry."""
+        shown = [tool.spec.description, tool.spec.input_schema]
+        masked = tool.server.redact.within(shown) if tool.server and tool.server.spec.config.mask_secrets else shown
+        if (clean := encodable_within(masked)) is shown:
+            return tool
+        return DerivedTool(tool, replace(tool.spec, description=clean[0], input_schema=clean[1]), self.key)
+
+
+class ModelResults(Wrapper):
+    """It also lets a call's requester have its say, so that a result which that replays is treated as a fresh one."""
+
+    async def call(self, request: Request) -> ToolResult:
+        call, config = request.call, request.call.settings.config
+        if config.mask_secrets and (mask := await _light(request, find_mask, request.arguments)):
+            faults = (
+                f"{mask} stands for a secret that you were not shown, and would be written in its place. "
+                "Leave that text out, or change only the parts around it"
+            )
+            raise input_error(request.tool.spec.name, faults, request.tool.spec.server)
+        try:
+            result = await (self.inner.call(request) if call.requester is None else self._requested(request))
+        except MCPToolExecutionError as error:
+            await _reword(error, request)
+            raise
+        result = await _shown(result, request)
+        return (
+            result
+            if config.max_result_chars is None
+            else replace(result, text=cut(result.text, config.max_result_chars))
+        )
+
+    async def _requested(self, request: Request) -> ToolResult:
+        call = request.call
+
+        async def proceed() -> ToolResult:
+            call.deadline.resume()
+            try:
+                return await self.inner.call(request)
+            finally:
+                call.deadline.pause()
+
+        assert call.requester is not None
+        call.deadline.pause()
+        try:
+            return await call.requester.around(request, proceed)
+        finally:
+            call.deadline.resume()
+
+
+def masked(call: Call, value: Any) -> Any:
+    """A JSON value without the call's secrets, or those of any of the client's servers: one may read another's."""
+    if not call.settings.config.mask_secrets:
+        return value
+    for server in call.engine.fleet.servers.values():
+        if server is not call.server:
+            value = server.redact.within(value)
+    return value if call.server is None else call.server.redact.within(value, call.secrets)
+
+
+async def _light(request: Request, work: Callable[[Any], Any], value: Any) -> Any:
+    return work(value) if is_small(value) else await request.caller.compute(work, value)
+
+
+async def _shown(result: ToolResult, request: Request) -> ToolResult:
+    if is_small([result.text, result.structured, *(block.raw for block in result.content)]):
+        return _rendered(request.call, result)
+    return await request.caller.compute(_rendered, request.call, result)
+
+
+def _rendered(call: Call, result: ToolResult) -> ToolResult:
+    result = result if is_plain(result) else for_model(result)
+    said = [result.text, result.structured]
+    if (clean := masked(call, said)) is said:
+        return result
+    return ToolResult(clean[0], tuple(map(partial(_masked_block, call), result.content)), clean[1], result.meta)
+
+
+def _masked_block(call: Call, block: Content) -> Content:
+    text, uri, raw = masked(call, [block.text, block.uri, block.raw])
+    return replace(block, text=text, uri=uri, raw=raw)
+
+
+async def _reword(error: MCPToolExecutionError, request: Request) -> None:
+    call, limit = request.call, request.call.settings.config.max_result_chars
+    shown = await _shown(error.result, request)
+    if not call.attempts:  # a middleware's own
+        error.args = (masked(call, str(error)),)
+    elif shown.text != error.result.text or (limit is not None and len(shown.text) > limit):
+        text = shown.text if call.server is None else call.server.redact(shown.text, call.secrets)
+        words, code = (
+            cut(text, min(limit or MAX_ERROR_CHARS, MAX_ERROR_CHARS)),
+            "" if error.code is None else f" ({error.code})",
+        )
+        error.args = (f"Server {error.server!r} answered tool {request.tool.spec.name!r} with an error{code}: {words}",)
+    error.result = shown
+
+
+def _is_for_model(spec: ToolSpec) -> bool:
+    ui = spec.meta.get("ui")
+    visibility = ui.get("visibility") if isinstance(ui, dict) else None
+    if isinstance(visibility, list):
+        return "model" in visibility
+    return spec.meta.get("openai/visibility") != "private"
