@@ -20,7 +20,6 @@ import psutil
 
 from crewai_mcp_toolbox import MCPClient, MCPPool, MCPToolError
 from crewai_mcp_toolbox.settings.lock_file import write_lock
-from crewai_mcp_toolbox.tools.operating import record
 from evidence import HOST, Checks, HTTPServer, Journal, new_journal, usage, verdict
 
 THREADS = 16
@@ -78,7 +77,7 @@ def lazy(options: argparse.Namespace, journal: Journal) -> Checks:
     lock, began = journal.folder / "mcp.lock.json", time.perf_counter()
     with MCPClient(servers=servers) as client:
         eager, gateway = time.perf_counter() - began, client.__gateway__()
-        write_lock(lock, gateway.block(gateway.on_worker(record)))
+        write_lock(lock, gateway.block(gateway.record_lock))
     times, started = [], []
     for _ in range(15):
         began = time.perf_counter()

@@ -4,7 +4,6 @@ import json
 
 from crewai_mcp_toolbox import MCPClient
 from crewai_mcp_toolbox.settings.lock_file import write_lock
-from crewai_mcp_toolbox.tools.operating import record
 from support import BARE_PYTHON, SERVERS, alive, journal, until
 
 
@@ -23,7 +22,7 @@ def states(client):
 def write_lock_of(client, path):
     with client:
         gateway = client.__gateway__()
-        write_lock(path, gateway.block(gateway.on_worker(record)))
+        write_lock(path, gateway.block(gateway.record_lock))
     return path
 
 

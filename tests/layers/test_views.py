@@ -8,6 +8,7 @@ import os
 import pickle
 import subprocess
 from contextvars import ContextVar
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,10 +23,9 @@ from crewai_mcp_toolbox import (
 )
 from crewai_mcp_toolbox.schema import Schema, without_arguments
 from crewai_mcp_toolbox.settings.views import read_selection, read_tailor
-from crewai_mcp_toolbox.tools import bookmarks
-from crewai_mcp_toolbox.tools.catalog import Catalog, ServerInfo
-from crewai_mcp_toolbox.tools.tool import Tool
-from crewai_mcp_toolbox.tools.view import Selected, Tailored
+from crewai_mcp_toolbox.core.catalog import Catalog, ServerInfo, Tool
+from crewai_mcp_toolbox.helpers.redaction import Redactor
+from crewai_mcp_toolbox.layers.views import Selected, Tailored
 from support import FIRST_DOWNLOAD, need, run_python, until
 
 TEXT = {"type": "string"}
@@ -41,6 +41,9 @@ def names(view):
     return [tool.name for tool in view.list_tools()]
 
 
+GIT = SimpleNamespace(spec=SimpleNamespace(prefix="git_"), redact=Redactor())
+
+
 class Fixed:
     """A source with no server."""
 
@@ -48,7 +51,7 @@ class Fixed:
         self.offer(**schemas)
 
     def offer(self, **schemas):
-        tools = [Tool(ToolSpec(name, "git", "", schema), "git_") for name, schema in schemas.items()]
+        tools = [Tool(ToolSpec(name, "git", "", schema), GIT) for name, schema in schemas.items()]
         self._catalog = Catalog({tool.spec.name: tool for tool in tools}, {"git": ServerInfo(True)})
 
     def catalog(self):

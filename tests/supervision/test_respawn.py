@@ -1,4 +1,4 @@
-"""The budget, the policies and the table of states, with no process."""
+"""The budget, the respawn and the table of states, with no process."""
 
 import math
 from itertools import pairwise
@@ -8,20 +8,20 @@ import pytest
 
 from crewai_mcp_toolbox import MCPConnectionError, OAuth, ServerState
 from crewai_mcp_toolbox.settings import read_options
-from crewai_mcp_toolbox.supervision import policies
-from crewai_mcp_toolbox.supervision.budget import Budget
+from crewai_mcp_toolbox.supervision import respawn
+from crewai_mcp_toolbox.supervision.respawn import Budget
 from crewai_mcp_toolbox.supervision.states import TRANSITIONS, Trigger
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(policies, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(respawn, "monotonic", lambda: clock.now)
     return clock
 
 
 def policy(target="server", **options):
-    return policies.policy_for(read_options(target, None, options).servers[0])
+    return respawn.policy_for(read_options(target, None, options).servers[0])
 
 
 def retries(policy, clock, *, until, has_tools=True):

@@ -23,7 +23,7 @@ from crewai_mcp_toolbox import (
     ServerStopped,
 )
 from crewai_mcp_toolbox.schema import Schema, snapshot
-from crewai_mcp_toolbox.tools.tool import Tool
+from crewai_mcp_toolbox.layers import checks
 from support import BARE_PYTHON, SERVERS, SDKServer, kill, run_python, until
 
 COUNT = {"name": "count", "inputSchema": {"properties": {"n": {"type": "integer", "default": 5}, "note": {}}}}
@@ -205,8 +205,8 @@ def test_a_log_handler_may_block_and_call_the_client(faulty):
 
 
 def test_checking_a_large_result_holds_up_no_other_call(monkeypatch, caplog):
-    entered, release, check = threading.Event(), threading.Event(), Tool.check_output
-    monkeypatch.setattr(Tool, "check_output", lambda *args: entered.set() or (release.wait() and check(*args)))
+    entered, release, check = threading.Event(), threading.Event(), checks._check_output
+    monkeypatch.setattr(checks, "_check_output", lambda *args: entered.set() or (release.wait() and check(*args)))
     with MCPClient(**watchful()) as client:
         large = client.submit("rows", {"count": 3000})
         assert entered.wait(30) and client.call_tool("params", timeout=30).text and not large.done()
