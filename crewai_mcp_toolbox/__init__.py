@@ -49,7 +49,6 @@ from .version import __version__
 
 if TYPE_CHECKING:
     from .adapters.crewai.agent import MCPAgent as MCPAgent
-    from .adapters.strict import relax_strict_tools
     from .client import MCPClient
     from .pool import MCPPool
     from .toolset import MCPToolSet, ToolList
@@ -65,7 +64,6 @@ _ON_FIRST_USE = {
     "MCPToolSet": ".toolset",
     "MCPView": ".view",
     "ToolList": ".toolset",
-    "relax_strict_tools": ".adapters.strict",
 }
 
 __all__ = [
@@ -111,7 +109,6 @@ __all__ = [
     "ToolSpec",
     "ToolsChanged",
     "__version__",
-    "relax_strict_tools",
 ]
 
 if not TYPE_CHECKING:

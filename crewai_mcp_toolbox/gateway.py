@@ -6,6 +6,7 @@ function of a ``Caller``, which ``block``, ``awaiting`` or ``detach`` runs.
 
 import asyncio
 import contextlib
+import secrets
 import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping
@@ -53,6 +54,8 @@ class Gateway:
         self.finder = Finder(ModelTools(real), self._searching.embed if self._searching else None)
         self.source = real if self._searching is None else Searchable(self.finder.source, self.finder, self._searching)
         self.pages: Pages = Pages() if parent is None else parent.pages
+        self.id = secrets.token_hex(8)  # by which a checkpoint names this view
+        self.bookmarked: dict[str, tuple[Step, ...]] = {}  # of a client: the views so named, by id
         self._verified: Engine | None = None
 
     @classmethod

@@ -1,18 +1,17 @@
 """``ToolList``: CrewAI tools that know the client or view they came from."""
 
 import copy
-import glob
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, overload
 
 from typing_extensions import TypeVar
 
+from .adapters.base import catalog_of
 from .client import MCPClient
 from .exceptions import ToolKeyError
 from .helpers.text import encodable, suggest
-from .settings.views import Selection, Step, Tailor, matches, read_searching, read_selection
+from .settings.views import Selection, Step, Tailor, read_searching, read_selection
 from .view import Embed, MCPView, Middleware, Patterns, instructions_of
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ class ToolList(list["MCPTool"], Generic[Client]):
     def instructions(self) -> str:
         """What the servers of these tools say of how to use them, as one text for a backstory."""
         gateway = self.client.__gateway__()
-        catalog = gateway.source.catalog() if gateway.lifecycle.current else gateway.block(gateway.catalog)
+        catalog = gateway.source.catalog() if gateway.has_begun else gateway.block(gateway.catalog)
         texts = instructions_of(gateway, catalog)
         parts = [text if len(catalog.servers) == 1 else f"{name}: {text}" for name, text in texts.items()]
         return _TEMPLATE_VARIABLE.sub(r"{ \1 }", encodable("\n\n".join(parts)))
@@ -55,20 +54,11 @@ class ToolList(list["MCPTool"], Generic[Client]):
 
         It takes and raises what ``MCPView.select`` does. Names may be the server's or CrewAI's.
         """
-        chosen = read_selection(patterns, exclude, server, read_only, tailor, middleware)
-        return self._narrowed(
-            replace(
-                chosen,
-                include=chosen.include and self._spelt_out(chosen.include),
-                exclude=self._spelt_out(chosen.exclude),
-                tailor=tuple(replace(r, pattern=each) for r in chosen.tailor for each in self._spelt_out([r.pattern])),
-            )
-        )
+        return self._narrowed(read_selection(patterns, exclude, server, read_only, tailor, middleware))
 
     def searchable(self, always: Patterns = (), limit: int = 5, embed: Embed | None = None) -> "ToolList[MCPView]":
         """``search_mcp_tools`` and ``call_mcp_tool`` in place of these tools, as ``MCPView.searchable`` gives them."""
-        searching = read_searching(always, limit, embed)
-        return self._narrowed(replace(searching, always=self._spelt_out(searching.always)))
+        return self._narrowed(read_searching(always, limit, embed))
 
     @overload
     def __getitem__(self, key: SupportsIndex | str, /) -> "MCPTool": ...
@@ -91,24 +81,14 @@ class ToolList(list["MCPTool"], Generic[Client]):
         from .adapters.crewai import MCPToolFactory
 
         gateway = self.client.__gateway__()
-        catalog = gateway.source.catalog() if gateway.lifecycle.current else gateway.block(gateway.catalog)
-        offered = self.client.__gateway__(for_model=True).source.catalog().tools
+        catalog = gateway.source.catalog() if gateway.has_begun else gateway.block(gateway.catalog)
+        offered = catalog_of(self.client).tools
         # A tool that was taken out of this list must not come back.
         if removed := (catalog.tools.keys() & offered.keys()) - {tool.mcp_name for tool in self}:
             gateway = gateway.then(Selection(without=tuple(sorted(removed))))
         view = MCPView(gateway.then(step))
-        return ToolList(MCPToolFactory(view).changed_tools() or (), view)
-
-    def _spelt_out(self, patterns: Iterable[str]) -> tuple[str, ...]:
-        """In the servers' spelling, where a pattern fits only CrewAI's."""
-        listed = self.client.__gateway__().source.catalog().tools
-        names = {tool.name: listed[tool.mcp_name].names for tool in self if tool.mcp_name in listed}
-        spelt: list[str] = []
-        for pattern in patterns:
-            fitting = {ours for ours, theirs in names.items() if matches([pattern], theirs)}
-            more = [glob.escape(names[ours][0]) for ours in names if ours not in fitting and matches([pattern], [ours])]
-            spelt += [pattern, *more] if fitting or not more else more
-        return tuple(spelt)
+        settings = self[0].factory.settings_of(self) if self else None
+        return ToolList(MCPToolFactory(view, settings).changed_tools() or (), view)
 
 
 def named(tools: Sequence["MCPTool"], name: str) -> "MCPTool | None":

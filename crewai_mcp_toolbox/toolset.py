@@ -1,6 +1,7 @@
 """``MCPToolSet``: a client's tools, for CrewAI."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,17 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Self, Unpack
 
-from .adapters.bridge import acall, error_text
-from .adapters.relay import relay_of
+from .adapters import base
+from .adapters.turn import Turn
 from .client import MCPClient, client_of
-from .exceptions import MCPToolInputError
-from .runtime.caller import Caller
+from .exceptions import MCPToolError
+from .gateway import Gateway
+from .runtime.dispatch import Caller
 from .settings import Options, Setup, read_file, read_options
 from .settings.crewai_servers import CrewAIServer
 from .settings.targets import flag
-from .tool_list import ToolList, named
-from .tools.gateway import Gateway
-from .tools.opening import close_client, open_client
+from .tool_list import ToolList
 
 if TYPE_CHECKING:
     from .adapters.crewai import MCPToolFactory
@@ -71,8 +71,7 @@ class MCPToolSet:
     @property
     def tools(self) -> ToolList:
         """The tools as they are now. First use starts the servers."""
-        lifecycle = self._gateway.lifecycle
-        if not lifecycle.closed and (self._factory is None or not lifecycle.is_up):
+        if not self._gateway.is_closed and (self._factory is None or not self._gateway.is_up):
             return self.initialize()
         return self._current()
 
@@ -106,18 +105,24 @@ class MCPToolSet:
         return self.tools
 
     async def batch_execute(self, calls: Iterable[Mapping[str, Any]]) -> list[str]:
-        """Run ``{"tool": ..., "args": {...}}`` entries at once. A failed one gives a text that starts ``Error:``."""
+        """Run ``{"tool": ..., "args": {...}}`` entries as one turn of a model: reads at once, and writes in order.
+
+        A failed one gives a text that starts ``Error:``.
+        """
+        with contextlib.suppress(MCPToolError):  # each entry will say so
+            await self._gateway.awaiting(self._gateway.catalog)  # which tools only read is known once they are listed
+        batch, turn = self._gateway.batch(), Turn()
 
         async def run(entry: object) -> str:
+            if not isinstance(entry, Mapping) or "tool" not in entry or entry.keys() - {"tool", "args"}:
+                return 'Error: An entry must look like {"tool": name, "args": {...}}. Nothing was sent.'
+            name, arguments = entry["tool"], entry.get("args")
+            slot = turn.add(base.access_of(self.client, str(name), arguments))
             try:
-                if not isinstance(entry, Mapping) or "tool" not in entry or entry.keys() - {"tool", "args"}:
-                    raise MCPToolInputError('An entry must look like {"tool": name, "args": {...}}. Nothing was sent.')
-                name = entry["tool"]
-                if isinstance(name, str) and (tool := named(self._tools, name)):
-                    name = tool.mcp_name
-                return (await acall(self.client, name, entry.get("args"), drop_nulls=True, batched=True)).text
-            except Exception as error:
-                return error_text(error)
+                await slot.await_earlier()
+                return (await base.acall(self.client, name, arguments, drop_nulls=True, parent=batch)).text
+            finally:
+                slot.finish()
 
         return await asyncio.gather(*map(run, calls))
 
@@ -146,13 +151,13 @@ class MCPToolSet:
         return repr(self.client).replace("MCPClient", "MCPToolSet", 1)
 
     async def _open(self, caller: Caller, *, scoped: bool = False) -> ToolList:
-        relay_of(self._gateway.lifecycle)  # it keeps the servers' first events until CrewAI is loaded
-        await open_client(self._gateway, caller, scoped=scoped, meanwhile=self._load_crewai)
+        base.subscriber(self._gateway, base.ServerEvents)  # it keeps the servers' first events until CrewAI is loaded
+        await self._gateway.open(caller, scoped=scoped, meanwhile=self._load_crewai)
         try:
             return await caller.compute(self._current)
         except BaseException:
             if scoped:
-                await close_client(self._gateway, caller, scoped=True)
+                await self._gateway.close(caller, scoped=True)
             raise
 
     def _load_crewai(self) -> None:
@@ -164,9 +169,7 @@ class MCPToolSet:
 
     def _current(self) -> ToolList:
         if self._factory is not None and (tools := self._factory.changed_tools()) is not None:
-            from .adapters.crewai.filters import passing
-
-            self._tools[:] = passing(self.client, tools)
+            self._tools[:] = tools
         return self._tools
 
 

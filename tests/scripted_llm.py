@@ -6,7 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class ScriptedLLM:
-    """Each step is a text, a list of ``(tool, arguments)`` calls, or a function of the request that gives either.
+    """Each step is a text, a list of ``(tool, arguments)`` calls, an HTTP status to fail with, or a function of the
+    request that gives one of those.
 
     After the script it answers with the last message that it was sent.
     """
@@ -27,6 +28,8 @@ class ScriptedLLM:
                 script.requests.append(request)
                 step = script.steps.pop(0) if script.steps else script.last_result
                 step = step(request) if callable(step) else step
+                if isinstance(step, int):
+                    return self.answer("application/json", '{"error": {"message": "Scripted failure."}}', step)
                 write = next((write for end, write in _FORMATS.items() if path.endswith(end)), _openai)
                 reply = write(step, len(script.requests))
                 kind, body = "application/json", json.dumps(reply)
@@ -35,8 +38,8 @@ class ScriptedLLM:
                     kind, body = "text/event-stream", "".join(f"data: {event}\n\n" for event in events)
                 return self.answer(kind, body)
 
-            def answer(self, kind, body):
-                self.send_response(200)
+            def answer(self, kind, body, status=200):
+                self.send_response(status)
                 self.send_header("content-type", kind)
                 self.send_header("content-length", str(len(body.encode())))
                 self.end_headers()
@@ -74,6 +77,11 @@ class ScriptedLLM:
 
         agent = Agent(role="Worker", goal="Use the tools", backstory="Careful.", tools=tools, llm=llm or self.crewai())
         return Crew(agents=[agent], tasks=[Task(description="Do it.", expected_output="Text.", agent=agent)], **options)
+
+
+def react(name, arguments):
+    """A step in which a model without function calling asks for a tool."""
+    return f"Thought: next\nAction: {name}\nAction Input: {json.dumps(arguments)}"
 
 
 def _openai(step, turn):

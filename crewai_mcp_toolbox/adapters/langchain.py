@@ -1,87 +1,172 @@
 """A client's tools for LangChain and LangGraph."""
 
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import PrivateAttr
 
+from ..runtime.dispatch import is_pause
 from ..schema import Aliases, Schema
 from ..values.results import ToolSpec
 from ..view import MCPView
-from . import bridge, definitions
-from .base import Adapter
+from . import base
 from .images import Image, illustrated, takes_images
-from .wrapping import rewrite_arguments
+from .patch import Patch
+from .turn import Access, Slot, Turn
 
 try:
     from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import HumanMessage, ToolMessage
-    from langchain_core.prompt_values import ChatPromptValue
-    from langchain_core.tools import BaseTool, ToolException
+    from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+    from langchain_core.prompt_values import ChatPromptValue, PromptValue
+    from langchain_core.runnables import RunnableConfig
+    from langchain_core.tools import BaseTool, InjectedToolArg, ToolException
 except ImportError as error:
-    raise bridge.missing_extra("langchain", "langchain-core") from error
+    raise base.missing_extra("langchain", "langchain-core") from error
+try:
+    from langgraph.errors import GraphInterrupt
+    from langgraph.prebuilt import InjectedState
+except ImportError:  # then nothing gives a tool a state, or pauses
+    InjectedState = InjectedToolArg  # type: ignore[assignment,misc]
 
 __all__ = ["MCPToolAdapter"]
 
 _IMAGES = "mcp_images"  # the key in a ToolMessage's artifact, which LangChain stores and does not send
-_ENTRIES = ("invoke", "ainvoke", "stream", "astream", "stream_events", "astream_events")
+_STATE = "mcp_graph_state"
+_PATIENCE = 1.0  # seconds for LangGraph to start an earlier call of the turn, which a middleware may have dropped
+_MOST_TURNS = 256
 
 
-class MCPToolAdapter(Adapter[BaseTool]):
+class MCPToolAdapter(base.Adapter[BaseTool]):
     """Gives one ``BaseTool`` for each of the client's tools. Each keeps the client alive."""
 
+    def __init__(self, client: MCPView) -> None:
+        super().__init__(client)
+        self._turns = _Turns(client)
+
     def _tool(self, spec: ToolSpec, name: str) -> BaseTool:
-        return _MCPTool.of(self.client, spec, name)
+        self._turns.names[name] = spec.name
+        return _MCPTool.of(self._turns, spec, name)
+
+
+class _Turns:
+    """LangGraph starts each call of a turn as a task of its own. The state that it gives a tool shows the whole turn."""
+
+    def __init__(self, client: MCPView) -> None:
+        self.client = client
+        self.names: dict[str, str] = {}  # the server's, by LangChain's
+        self._untaken: dict[object, dict[object, Slot]] = {}  # by turn, and then by the id of the call
+        self._lock = threading.Lock()
+
+    def slot(self, state: Any, call_id: object) -> Slot:
+        messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", None)
+        answered = set()
+        for message in reversed(messages or ()):
+            if isinstance(message, AIMessage):
+                calls = [
+                    call for call in message.tool_calls if call["name"] in self.names and call["id"] not in answered
+                ]
+                return self._take((message.id, *(call["id"] for call in calls)), calls, call_id)
+            answered.add(getattr(message, "tool_call_id", None))
+        return Slot(None, [])
+
+    def _take(self, key: object, calls: list[Any], call_id: object) -> Slot:
+        with self._lock:
+            slots = self._untaken.pop(key, {})
+            if call_id not in slots:  # it is the first to come, or comes again after a pause
+                turn = Turn()
+                slots = {call["id"]: turn.add(self._access(call)) for call in calls}
+            slot = slots.pop(call_id, None) or Slot(None, [])
+            if slots:
+                self._untaken[key] = slots
+            if len(self._untaken) > _MOST_TURNS:
+                del self._untaken[next(iter(self._untaken))]
+            return slot
+
+    def _access(self, call: Any) -> Access | None:
+        return base.access_of(self.client, self.names[call["name"]], call["args"])
 
 
 class _MCPTool(BaseTool):
     """Not a ``StructuredTool``, which keeps arguments named ``config`` and ``run_manager`` for itself."""
 
-    _client: MCPView = PrivateAttr()
+    _turns: _Turns = PrivateAttr()
     _mcp_name: str = PrivateAttr()
     _aliases: Aliases = PrivateAttr()
 
     @classmethod
-    def of(cls, client: MCPView, spec: ToolSpec, name: str) -> "_MCPTool":
+    def of(cls, turns: _Turns, spec: ToolSpec, name: str) -> "_MCPTool":
         schema = Schema(spec.input_schema)
         tool = cls(
             name=name,
-            description=definitions.description(spec),
+            description=base.description(spec),
             # Given a model instead of a dict, LangChain would add defaults and rename aliases.
-            args_schema=definitions.plain_parameters(schema),
+            args_schema=base.plain_parameters(schema),
             handle_tool_error=True,
             response_format="content_and_artifact",
         )
-        tool._client, tool._mcp_name, tool._aliases = client, spec.name, Aliases(schema)
+        tool._turns, tool._mcp_name, tool._aliases = turns, spec.name, Aliases(schema)
         return tool
 
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with self._in_turn(input) as (call, slot):
+            if not slot.wait(_PATIENCE):
+                raise GraphInterrupt  # an earlier call waits for a person, and this one is made again after it
+            return super().invoke(call, config, **kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with self._in_turn(input) as (call, slot):
+            if not await slot.await_earlier(_PATIENCE):
+                raise GraphInterrupt
+            return await super().ainvoke(call, config, **kwargs)
+
+    def func(self, mcp_graph_state: Annotated[Any, InjectedState]) -> None:
+        """LangGraph reads from this signature what it is to add to the arguments of a call."""
+
+    @contextlib.contextmanager
+    def _in_turn(self, call: Any) -> Iterator[tuple[Any, Slot]]:
+        slot, is_paused = Slot(None, []), False
+        if isinstance(call, dict) and call.get("type") == "tool_call" and _STATE in call["args"]:
+            arguments = dict(call["args"])
+            slot, call = self._turns.slot(arguments.pop(_STATE), call["id"]), {**call, "args": arguments}
+        try:
+            yield call, slot
+        except Exception as error:
+            is_paused = is_pause(error)
+            raise
+        finally:
+            slot.finish(hold_later=is_paused)
+
     def _run(self, /, **arguments: Any) -> tuple[str, Any]:
-        return _output(bridge.call(self._client, self._mcp_name, self._aliases.restored(arguments), shown_as=self.name))
+        return self._output(base.call(self._turns.client, self._mcp_name, self._aliases.restored(arguments), self.name))
 
     async def _arun(self, /, **arguments: Any) -> tuple[str, Any]:
-        arguments = self._aliases.restored(arguments)
-        return _output(await bridge.acall(self._client, self._mcp_name, arguments, shown_as=self.name))
+        return self._output(
+            await base.acall(self._turns.client, self._mcp_name, self._aliases.restored(arguments), self.name)
+        )
+
+    def _output(self, reply: base.Reply) -> tuple[str, Any]:
+        if reply.error is not None:
+            raise ToolException(reply.text) from reply.error
+        if not reply.images:
+            return reply.text, None
+        _MODEL_INPUT.hold_while_open(base.gateway_of(self._turns.client))
+        return reply.text, {_IMAGES: [asdict(image) for image in reply.images]}
 
 
-def _output(reply: bridge.Reply) -> tuple[str, Any]:
-    if reply.error is not None:
-        raise ToolException(reply.text) from reply.error
-    if not reply.images:
-        return reply.text, None
-    rewrite_arguments(BaseChatModel, _ENTRIES, _with_images)
-    return reply.text, {_IMAGES: [asdict(image) for image in reply.images]}
-
-
-def _with_images(model: BaseChatModel, argument: Any) -> Any:
+def _with_images(convert: Callable[..., PromptValue], model: BaseChatModel, *args: Any, **kwargs: Any) -> PromptValue:
     """A model's input, with the images of our results in it if the model takes them."""
-    messages = argument.messages if isinstance(argument, ChatPromptValue) else argument
-    if not isinstance(messages, list) or not any(images := [_images(message) for message in messages]):
-        return argument
+    prompt = convert(model, *args, **kwargs)
+    messages = prompt.messages if isinstance(prompt, ChatPromptValue) else []
+    if not any(images := [_images(message) for message in messages]):
+        return prompt
     name = getattr(model, "model_name", None) or getattr(model, "model", None) or getattr(model, "model_id", "")
     if not takes_images(str(name), (getattr(model, "profile", None) or {}).get("image_inputs")):
-        return argument
+        return prompt
     bare = [m.model_copy(update={"artifact": None}) if own else m for m, own in zip(messages, images, strict=True)]
-    return illustrated(bare, images, lambda message: isinstance(message, ToolMessage), _user_message)
+    return ChatPromptValue(messages=illustrated(bare, images, lambda m: isinstance(m, ToolMessage), _user_message))
 
 
 def _images(message: object) -> list[Image]:
@@ -95,3 +180,7 @@ def _user_message(images: list[Image]) -> HumanMessage:
         blocks.append({"type": "text", "text": image.caption})
         blocks.append({"type": "image", "base64": image.base64, "mime_type": image.mime_type})
     return HumanMessage(blocks)
+
+
+# OpenAI's chat format takes no image in a tool's message, and a LangChain tool can reach neither model nor request.
+_MODEL_INPUT = Patch(BaseChatModel, "_convert_input", _with_images)

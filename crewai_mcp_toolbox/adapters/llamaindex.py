@@ -1,34 +1,36 @@
 """A client's tools for LlamaIndex."""
 
+import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import PrivateAttr
 
-from ..exceptions import MCPToolError, MCPToolInputError
+from ..exceptions import MCPToolInputError
 from ..schema import Aliases, Schema, build_model
 from ..values.results import ToolSpec
 from ..view import MCPView
-from . import bridge, definitions
-from .base import Adapter
+from . import base
 from .images import Image, illustrated, takes_images
-from .wrapping import rewrite_arguments
+from .patch import Patch
+from .turn import Slot, Turn
 
 try:
     from llama_index.core.llms import ChatMessage, ImageBlock, TextBlock
     from llama_index.core.llms.function_calling import FunctionCallingLLM
     from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
 except ImportError as error:
-    raise bridge.missing_extra("llamaindex", "llama-index-core") from error
+    raise base.missing_extra("llamaindex", "llama-index-core") from error
 
 __all__ = ["MCPToolAdapter"]
 
-T = TypeVar("T")
+_CONTEXT = "mcp_workflow_context"
 
-_ENTRIES = ("chat_with_tools", "achat_with_tools", "stream_chat_with_tools", "astream_chat_with_tools")
+# By the store of an agent's run. A workflow starts a turn's calls in their order, so they are added as they come.
+_turns: "weakref.WeakKeyDictionary[Any, Turn]" = weakref.WeakKeyDictionary()
 
 
-class MCPToolAdapter(Adapter[FunctionTool]):
+class MCPToolAdapter(base.Adapter[FunctionTool]):
     """Gives one ``FunctionTool`` for each of the client's tools. Each keeps the client alive."""
 
     def _tool(self, spec: ToolSpec, name: str) -> FunctionTool:
@@ -40,50 +42,59 @@ class _MCPFunctionTool(FunctionTool):
 
     def __init__(self, client: MCPView, spec: ToolSpec, name: str) -> None:
         def run(*positional: Any, **arguments: Any) -> str:
-            return _text(self._through(bridge.call, positional, arguments))
+            return _text(self.call(*positional, **arguments))
 
         async def arun(*positional: Any, **arguments: Any) -> str:
-            return _text(await self._through(bridge.acall, positional, arguments))
+            return _text(await self.acall(*positional, **arguments))
 
         schema = Schema(spec.input_schema)
-        model = build_model(name, schema, definitions.plain_parameters, drop_nulls=False)
-        metadata = ToolMetadata(name=name, description=definitions.description(spec), fn_schema=model)
+        model = build_model(name, schema, base.plain_parameters, drop_nulls=False)
+        metadata = ToolMetadata(name=name, description=base.description(spec), fn_schema=model)
         super().__init__(fn=run, async_fn=arun, metadata=metadata)
+        self.requires_context, self.ctx_param_name = True, _CONTEXT
         self._view, self._mcp_name, self._aliases = client, spec.name, Aliases(schema)
 
     def __call__(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
         return self.call(*positional, **arguments)
 
     def call(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
-        try:
-            reply = self._through(bridge.call, positional, arguments)
-        except MCPToolError as error:
-            return self._output(arguments, bridge.error_text(error), [], error)
-        return self._output(arguments, reply.text, reply.images, reply.error)
+        arguments.pop(_CONTEXT, None)
+        if positional:
+            return self._refusal(arguments)
+        return self._output(arguments, base.call(*self._request(arguments)))
 
     async def acall(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
-        try:
-            reply = await self._through(bridge.acall, positional, arguments)
-        except MCPToolError as error:
-            return self._output(arguments, bridge.error_text(error), [], error)
-        return self._output(arguments, reply.text, reply.images, reply.error)
-
-    def _through(self, send: Callable[..., T], positional: tuple[Any, ...], arguments: dict[str, Any]) -> T:
-        name = self.metadata.get_name()
+        store = getattr(arguments.pop(_CONTEXT, None), "store", None)
         if positional:
-            raise MCPToolInputError(f"Tool {name!r} takes its arguments by name, as in call(a=1). Nothing was sent.")
-        return send(self._view, self._mcp_name, self._aliases.restored(arguments), shown_as=name)
+            return self._refusal(arguments)
+        slot = Slot(None, [])
+        if store is not None:
+            slot = _turns.setdefault(store, Turn()).add(base.access_of(self._view, self._mcp_name, arguments))
+        try:
+            await slot.await_earlier()
+            reply = await base.acall(*self._request(arguments))
+        finally:
+            slot.finish()
+        return self._output(arguments, reply)
 
-    def _output(self, arguments: dict[str, Any], text: str, images: list[Image], error: Exception | None) -> ToolOutput:
-        if images:
-            rewrite_arguments(FunctionCallingLLM, _ENTRIES, _with_images)
+    def _request(self, arguments: dict[str, Any]) -> tuple[MCPView, str, object, str]:
+        return self._view, self._mcp_name, self._aliases.restored(arguments), self.metadata.get_name()
+
+    def _refusal(self, arguments: dict[str, Any]) -> ToolOutput:
+        name = self.metadata.get_name()
+        error = MCPToolInputError(f"Tool {name!r} takes its arguments by name, as in call(a=1). Nothing was sent.")
+        return ToolOutput(name, base.error_text(error), raw_input=arguments, is_error=True, exception=error)
+
+    def _output(self, arguments: dict[str, Any], reply: base.Reply) -> ToolOutput:
+        if reply.images:
+            _REQUESTS.hold_while_open(base.gateway_of(self._view))
         return ToolOutput(
             tool_name=self.metadata.get_name(),
-            blocks=[*([TextBlock(text=text)] if text else []), *map(_ResultImage.of, images)],
+            blocks=[*([TextBlock(text=reply.text)] if reply.text else []), *map(_ResultImage.of, reply.images)],
             raw_input={"args": (), "kwargs": arguments},
-            raw_output=text,
-            is_error=error is not None,
-            exception=error,
+            raw_output=reply.text,
+            is_error=reply.error is not None,
+            exception=reply.error,
         )
 
 
@@ -103,20 +114,21 @@ class _ResultImage(ImageBlock):
         return self._source
 
 
-def _text(reply: bridge.Reply) -> str:
-    if reply.error is not None:
-        raise reply.error
-    return reply.text
+def _text(output: ToolOutput) -> str:
+    if output.exception is not None:
+        raise output.exception
+    return output.content
 
 
-def _with_images(llm: FunctionCallingLLM, argument: Any) -> Any:
-    """A chat history, with the images of our results moved to where the model takes them, or else left out."""
-    if not isinstance(argument, list) or not any(images := [_images(message) for message in argument]):
-        return argument
-    bare = [_without_images(message) if own else message for message, own in zip(argument, images, strict=True)]
-    if not takes_images(llm.metadata.model_name):
-        return bare
-    return illustrated(bare, images, lambda message: message.role == "tool", _user_message)
+def _with_images(prepare: Callable[..., Any], llm: FunctionCallingLLM, *args: Any, **kwargs: Any) -> Any:
+    """Moves the images of our results to where the model takes them, or else leaves them out."""
+    history = kwargs.get("chat_history") or []
+    if any(images := [_images(message) for message in history]):
+        history = [_without_images(message) if own else message for message, own in zip(history, images, strict=True)]
+        if takes_images(llm.metadata.model_name):
+            history = illustrated(history, images, lambda message: message.role == "tool", _user_message)
+        kwargs["chat_history"] = history
+    return prepare(llm, *args, **kwargs)
 
 
 def _images(message: object) -> list[Image]:
@@ -136,3 +148,7 @@ def _user_message(images: list[Image]) -> ChatMessage:
             ImageBlock(image=image.base64.encode(), image_mimetype=image.mime_type),
         ]
     return ChatMessage(role="user", blocks=blocks)
+
+
+# OpenAI's chat format takes no image in a tool's message, and a LlamaIndex tool can reach neither model nor request.
+_REQUESTS = Patch(FunctionCallingLLM, "_prepare_chat_with_tools_compat", _with_images)

@@ -78,9 +78,8 @@ def read_options(command: object, args: object, options: Mapping[str, Any]) -> S
     defaults = {k: v for k, v in given.items() if k in (_ENTRY_KEYS if "servers" in given else _SHARED)}
     servers = _many(given.pop("servers"), given) if "servers" in given else [_one(given, {}, several=False)]
     on_event = _callback(given, "on_event")
-    return Setup(
-        tuple(servers), config, _callback(given, "approve"), False, on_event, tailor, middleware, lock, lazy, defaults
-    )
+    shared = (config, _callback(given, "approve"), False, on_event, tailor, middleware)
+    return Setup(tuple(servers), *shared, lock, lazy, defaults, is_named="name" in given)
 
 
 def read_entry(name: object, entry: object, setup: Setup) -> ServerSpec:

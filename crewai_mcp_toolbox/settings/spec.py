@@ -114,6 +114,7 @@ class Setup:
     lock: dict[str, dict[str, Any]] | None = field(default=None, repr=False)
     lazy: bool = False
     defaults: Mapping[str, Any] | None = field(default=None, repr=False)  # What an added server inherits.
+    is_named: bool = False  # The user gave ``name``, by which a checkpoint knows it whatever its credentials.
 
     def settings_of(self, server: str) -> "ServerSpec | Setup":
         """That server's ``config``, ``approve`` and ``on_event``, or else the shared ones."""

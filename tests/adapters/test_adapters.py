@@ -11,8 +11,11 @@ import psutil
 import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
 from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
 from llama_index.core.tools import FunctionTool
+from llama_index.core.workflow import HumanResponseEvent, InputRequiredEvent
 from llama_index.llms.openai_like import OpenAILike
 
 from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPToolSet
@@ -203,3 +206,80 @@ def test_the_llamaindex_example(llm, client_type, path):
         shown = run_python(*words, env={**os.environ, **llm.env}, stdin=subprocess.DEVNULL).stdout
     assert "multiply({'a': 25, 'b': 16}) -> 400" in shown
     assert shown.endswith("Answer: 400\n")
+
+
+def llamaindex_model(llm):
+    return OpenAILike(model="m", api_base=llm.url, api_key="k", is_chat_model=True, is_function_calling_model=True)
+
+
+def langchain_agent(client, llm, **options):
+    model = ChatOpenAI(model="m", base_url=llm.url, api_key="scripted")
+    return create_agent(model, langchain.MCPToolAdapter(client).list_tools(), **options)
+
+
+async def run_llamaindex(client, llm):
+    await FunctionAgent(tools=llamaindex.MCPToolAdapter(client).list_tools(), llm=llamaindex_model(llm)).run("Go.")
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda client, llm: langchain_agent(client, llm).invoke({"messages": ["Go."]}),
+        lambda client, llm: asyncio.run(langchain_agent(client, llm).ainvoke({"messages": ["Go."]})),
+        lambda client, llm: asyncio.run(run_llamaindex(client, llm)),
+    ],
+    ids=["langchain", "langchain async", "llamaindex"],
+)
+def test_a_turns_writes_run_in_the_models_order(memory, llm, run):
+    server = memory()
+
+    @server.tool
+    async def write(call):
+        await asyncio.sleep(0.02 if call.arguments["n"] % 3 == 0 else 0)
+        return "ok"
+
+    llm.steps = [[("write", {"n": n}) for n in range(9)]]
+    with server.client() as client:
+        run(client, llm)
+    assert [(each.event, each.arguments) for each in server.journal] == [
+        (event, {"n": n}) for n in range(9) for event in ("received", "finished")
+    ]
+
+
+def test_a_langgraph_interrupt_in_approve_pauses_the_turn_at_that_call(memory, llm):
+    server, thread = memory(), {"configurable": {"thread_id": "1"}}
+    llm.steps = [[("echo", {"n": n}) for n in range(3)]]
+    with server.client(approve=lambda call: call.arguments["n"] != 1 or interrupt("May I?")) as client:
+        agent = langchain_agent(client, llm, checkpointer=InMemorySaver())
+        [pause] = agent.invoke({"messages": ["Go."]}, thread)["__interrupt__"]
+        assert (pause.value, server.calls()) == ("May I?", [("echo", {"n": 0})])
+        agent.invoke(Command(resume=True), thread)
+    assert server.calls() == [("echo", {"n": n}) for n in range(3)]
+
+
+def test_approve_can_wait_for_a_llamaindex_event(memory, llm):
+    async def main():
+        async def approve(call):
+            context = get_context()
+            answer = await context.wait_for_event(HumanResponseEvent, waiter_event=InputRequiredEvent(), waiter_id="q")
+            return answer.response == "yes"
+
+        async with server.client(approve=approve) as client:
+            tools = await llamaindex.MCPToolAdapter(client).alist_tools()
+            handler = Asking(tools=tools, llm=llamaindex_model(llm)).run("Go.")
+            async for event in handler.stream_events():
+                if isinstance(event, InputRequiredEvent):
+                    sent_before.append(server.calls())
+                    handler.ctx.send_event(HumanResponseEvent(response="yes"))
+            await handler
+
+    class Asking(FunctionAgent):
+        async def _call_tool(self, ctx, tool, tool_input):
+            contexts.append(ctx)
+            return await super()._call_tool(ctx, tool, tool_input)
+
+    server, sent_before, contexts = memory(), [], []
+    get_context = contexts.pop
+    llm.steps = [[("echo", {})]]
+    asyncio.run(main())
+    assert (sent_before, server.calls()) == ([[]], [("echo", {})])

@@ -10,7 +10,6 @@ from crewai import Agent, Crew, Task, hooks
 from crewai.llms.base_llm import BaseLLM
 from crewai.tools import tool
 
-from crewai_mcp_toolbox import relax_strict_tools
 from crewai_mcp_toolbox.adapters.crewai import MCPTool, private, providers, schemas
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "integer"}}, "required": ["a"]}

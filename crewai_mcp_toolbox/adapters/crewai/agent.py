@@ -1,22 +1,34 @@
 """``MCPAgent``: CrewAI's ``mcps=``, served by supervised servers."""
 
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from crewai import Agent, Task
 from crewai.tools import BaseTool
+from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationInfo, field_validator
 from typing_extensions import Self
 
 from ...exceptions import MCPConfigError
-from . import hooks
-from .references import entry_of, kept_form
-from .serving import serve
+from ...helpers.names import safe_names
+from ...helpers.text import encodable
+from ..patch import Patch
+from . import events
+from .entries import Entry, Reference, entry_of, is_reference, stored_form
+from .private import AgentWithInstructions
+from .tool import MCPTool
+
+_PLACEHOLDER = re.compile(r"\{(input|tools|tool_names|role|goal|backstory)\}")  # CrewAI fills these in a prompt
 
 
-class MCPAgent(Agent):
+class MCPAgent(AgentWithInstructions):
     """An ``Agent`` whose ``mcps`` are supervised servers, which last from call to call and from kickoff to kickoff.
 
-    They start on first use, are shared by copies and by agents with equal entries, and end with the process.
+    They start on first use, are shared by copies and by agents with equal entries, and stop some time after the last
+    of those is gone.
 
     Args:
         mcps: CrewAI's own objects and dicts, commands, URLs, paths of config files, toolsets, clients and views.
@@ -30,38 +42,36 @@ class MCPAgent(Agent):
     model_config = ConfigDict(hide_input_in_errors=True)  # an entry may hold a secret
 
     mcps: list[Any] | None = Field(default=None, description="The MCP servers whose tools this agent has.")
-    _served: list[BaseTool] = PrivateAttr(default_factory=list)
+    _mcp_tools: list[BaseTool] = PrivateAttr(default_factory=list)
     _instructions: str = PrivateAttr(default="")
-
-    def model_post_init(self, context: Any, /) -> None:
-        super().model_post_init(context)
-        hooks.install()  # an agent takes its hooks at a kickoff's start, before it is given any of our tools
 
     @field_validator("mcps")
     @classmethod
     def validate_mcps(cls, mcps: list[Any] | None, info: ValidationInfo) -> list[Any] | None:  # type: ignore[override]
         """Check each entry now, and start none."""
-        kept = []
+        stored = []
         for position, given in enumerate(mcps or ()):
             try:
-                kept.append(kept_form(given, (info.data.get("role"), position)))
+                stored.append(stored_form(given, (info.data.get("role"), position)))
             except MCPConfigError as error:
                 raise MCPConfigError(f"mcps[{position}]: {error}", server=error.server) from None
-        return kept if mcps else mcps
+            if isinstance(stored[-1], Reference):
+                _RESTORED_AGENTS.hold_while_alive(stored[-1])
+        return stored if mcps else mcps
 
     def get_mcp_tools(self, mcps: list[Any]) -> list[BaseTool]:
         """The current tools of these entries. First use starts their servers, and raises if one does not start."""
         self.tools = self._own_tools()
-        entries = [entry_of(kept) for kept in mcps]
-        hosted = [kept for kept, entry in zip(mcps, entries, strict=True) if entry is None]
+        entries = [entry_of(stored) for stored in mcps]
+        hosted = [stored for stored, entry in zip(mcps, entries, strict=True) if entry is None]
         theirs = super().get_mcp_tools(hosted) if hosted else []
-        ours, self._instructions = serve(self, filter(None, entries), [*self.tools, *theirs])
-        self._served = [*ours, *theirs]
-        return list(self._served)
+        ours, self._instructions = _tools_of(self, filter(None, entries), [*self.tools, *theirs])
+        self._mcp_tools = [*ours, *theirs]
+        return list(self._mcp_tools)
 
     def create_agent_executor(self, tools: list[BaseTool] | None = None, task: Task | None = None) -> None:
         """As an ``Agent``'s. A delegated task, for which no crew gathers the servers' tools, gets them too."""
-        if task is not None and self.mcps and not any(map(self._was_served, tools or ())):
+        if task is not None and self.mcps and not any(map(self._is_from_mcps, tools or ())):
             tools = [*(self._own_tools() if tools is None else tools), *self.get_mcp_tools(self.mcps)]
         super().create_agent_executor(tools, task)
 
@@ -71,16 +81,64 @@ class MCPAgent(Agent):
         copied.tools, copied.mcps = self._own_tools(), self.mcps and list(self.mcps)
         return copied
 
-    def _build_execution_prompt(self, raw_tools: list[BaseTool]) -> Any:
-        """CrewAI has no public way into a prompt but the backstory, which is the user's and is interpolated."""
-        told = self
-        if self._instructions and self.mcps:
-            told = self.model_copy(update={"backstory": f"{self.backstory}\n\n{self._instructions}"})
-        return super(MCPAgent, told)._build_execution_prompt(raw_tools)
+    def _more_backstory(self) -> str:
+        return self._instructions if self.mcps else ""
 
     def _own_tools(self) -> list[BaseTool]:
         """``kickoff`` adds the servers' tools to ``tools`` each time."""
-        return [tool for tool in self.tools or () if not self._was_served(tool)]
+        return [tool for tool in self.tools or () if not self._is_from_mcps(tool)]
 
-    def _was_served(self, tool: BaseTool) -> bool:
-        return any(tool is served for served in self._served)
+    def _is_from_mcps(self, tool: BaseTool) -> bool:
+        return any(tool is each for each in self._mcp_tools)
+
+
+def _tools_of(agent: Agent, given: Iterable[Entry], others: Sequence[BaseTool]) -> tuple[list[BaseTool], str]:
+    """The entries' tools, named apart from the ``others``, and their servers' instructions."""
+    entries = list(given)
+    with ExitStack() as opening:
+        starts = []
+        for entry in entries:  # all boot at once
+            opening.enter_context(events.announce(entry.view).opening())
+            gateway = entry.view.__gateway__()
+            starts.append(gateway.detach(gateway.settled_catalog))
+        for start in starts:
+            start.result()
+    tools: dict[tuple[object, str], MCPTool] = {}  # two entries may give the same tool
+    notes = []
+    for entry in entries:
+        offered = entry.tools(agent)
+        tools.update({(entry.view.__gateway__(), tool.mcp_name): tool for tool in offered})
+        if offered:
+            notes += [f"The MCP server {name} says: {text}" for name, text in entry.view.instructions().items()]
+    instructions = _PLACEHOLDER.sub(r"{ \1 }", encodable("\n\n".join(dict.fromkeys(notes))))
+    return _named_apart(list(tools.values()), others), instructions
+
+
+def _named_apart(tools: list[MCPTool], others: Sequence[BaseTool]) -> list[BaseTool]:
+    """Tools that would share a name get their server's in front, and a number if that is shared too."""
+    taken = {sanitize_tool_name(tool.name) for tool in others}
+    wanted = Counter([*taken, *(tool.name for tool in tools)])
+    taken |= wanted.keys()
+    named: list[BaseTool] = []
+    for tool in tools:
+        if wanted[tool.name] > 1:
+            labels = (f"{tool.mcp_server}{f'_{n}' if n > 1 else ''}_{tool.name}" for n in range(1, len(taken) + 2))
+            names = (safe_names([label], sanitize_tool_name)[label] for label in labels)
+            tool = tool.model_copy(update={"name": next(name for name in names if name not in taken)})
+            taken.add(tool.name)
+        named.append(tool)
+    return named
+
+
+def _following_references(get_mcp_tools: Callable[..., list[BaseTool]], agent: Agent, mcps: list[Any]) -> Any:
+    if not any(map(is_reference, mcps)):
+        return get_mcp_tools(agent, mcps)
+    rest = [stored for stored in mcps if not is_reference(stored)]
+    theirs = get_mcp_tools(agent, rest) if rest else []
+    own = [tool for tool in agent.tools or () if not isinstance(tool, MCPTool)]
+    entries = filter(None, map(entry_of, filter(is_reference, mcps)))
+    return [*_tools_of(agent, entries, [*own, *theirs])[0], *theirs]
+
+
+# CrewAI restores every agent of a checkpoint as a plain Agent, and has no hook between that and its use of `mcps`.
+_RESTORED_AGENTS = Patch(Agent, "get_mcp_tools", _following_references)

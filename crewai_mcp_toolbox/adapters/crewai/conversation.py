@@ -1,189 +1,242 @@
-"""Tells an agent's model what the text of a result cannot: its images, and that a server's state may be lost.
+"""One conversation between a CrewAI agent and its model: an attempt at a task, or a step of its plan.
 
-CrewAI shares a tool among agents, but makes a stand-in of it for each run of one agent. So a call leaves its news
-with the stand-in, where only that run finds it before its next request.
+It sees each request and reply. So it can tell the model what the text of a result cannot, such as an image, and it
+knows which calls the model really wrote.
 """
 
-import threading
-import weakref
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from time import monotonic
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
-from crewai.hooks import LLMCallHookContext, ToolCallHookContext
-from pydantic import PrivateAttr
+from crewai.agents.parser import AgentAction
+from crewai.tools.tool_failure import ToolFailure
+from crewai.utilities.agent_utils import extract_tool_call_info, format_answer, setup_native_tools
+from crewai.utilities.string_utils import sanitize_tool_name
 
-from ...view import MCPView
-from .. import bridge
+from ...exceptions import MCPToolDeniedError, MCPToolNotFoundError
+from ...gateway import Gateway
+from ...helpers.text import shorten
+from ...runtime.dispatch import is_pause
+from ..base import access_of, gateway_of
 from ..images import Image, illustrated, latest
-from ..wrapping import Method
+from ..run import AgentRun
+from ..turn import Slot, Turn
 from . import private, providers
+from .gates import ToolUse
+from .tool import MCPTool, current_conversation, failure_of
 
-_NOTE = "Note: the MCP server {server!r} was restarted or reconnected, so state from your earlier calls may be lost."
-
-
-@dataclass(frozen=True)
-class Use:
-    """One call that reached a server."""
-
-    view: MCPView
-    client: str  # the same for all views of one client
-    server: str
-    session: int | None
-    images: list[Image]
-    finished: float = field(default_factory=monotonic)
-
-
-Sessions = dict[tuple[str, str], tuple[MCPView, int]]
+Sessions = dict[tuple[str, str], tuple[Gateway, int]]
 """By client and server, the session in which a model may have left state."""
 
-
-@dataclass
-class _Step:
-    """One step of an agent's plan. It is a conversation of its own, for which CrewAI calls no useful hook."""
-
-    executor: Any
-    uses: list[Use] = field(default_factory=list)
-    messages: list[Any] | None = None
+_RESTARTED = "Note: the MCP server {!r} was restarted or reconnected, so state from your earlier calls may be lost."
+_OBSERVED_ACTION = re.compile(
+    r"^(?P<action>\W*Action[ \d]*:.*\s+\W*Action[ \d]*Input[ \d]*:(?s:.*?))\n\W*(Observation|Final Answer)\b\W*?:.*",
+    re.MULTILINE,
+)
 
 
-class StandIn(private.StructuredTool):
-    """Holds the news of one run."""
+class Paused(BaseException):
+    """Takes a pause out of the executor, which would show any ``Exception`` to the model and go on."""
 
-    _uses: list[Use] = PrivateAttr(default_factory=list)
-    _sessions: Sessions = PrivateAttr(default_factory=dict)
 
-    @property
-    def sessions(self) -> Sessions:
-        return self._sessions
+class Conversation:
+    def __init__(self, run: AgentRun, executor: Any, sessions: Sessions) -> None:
+        self.run, self.crew, self.llm, self.model = run, executor.crew, executor.llm, _Model(executor.llm, self)
+        self.ours = {sanitize_tool_name(t.name): t for t in executor.original_tools if isinstance(t, MCPTool)}
+        self._executor, self._sessions = executor, sessions
+        self._has_begun = False
+        self._uses: list[ToolUse] = []  # since the last request
+        self._written: list[tuple[str, dict[str, Any]]] = []  # the calls of the model's last reply
+        self._slots: dict[int, Slot] = {}  # by the id of each of those calls
 
-    def add(self, use: Use) -> None:
-        step = _step.get()
-        if step is not None and any(tool is self for tool in step.executor.tools):
-            step.uses.append(use)
-        else:
-            self._uses.append(use)
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        token = current_conversation.set(self)
+        try:
+            yield
+        finally:
+            current_conversation.reset(token)
 
-    def take(self) -> list[Use]:
+    def native_tools(self) -> private.NativeTools:
+        """CrewAI is given only the names of our tools, since it would build a model for each and make it strict."""
+        given = [
+            SimpleNamespace(name=tool.name, description=tool.description, run=None, tool=tool)
+            if isinstance(tool, MCPTool) and providers.sends_plain(self.llm, tool)
+            else tool
+            for tool in self._executor.original_tools
+        ]
+        definitions, functions, listed = setup_native_tools(given)
+        tools = {name: each.tool if isinstance(each, SimpleNamespace) else each for name, each in listed.items()}
+        self.ours = {name: tool for name, tool in tools.items() if isinstance(tool, MCPTool)}
+        functions.update({name: tool.answer_model for name, tool in self.ours.items()})
+        for index, name in enumerate(tools):
+            if name in self.ours:
+                definitions[index] = providers.definition(self.llm, self.ours[name], definitions[index])
+        providers.check_count(self.llm, definitions)
+        return definitions, functions, tools
+
+    # Requests
+
+    def begin(self, messages: list[Any]) -> None:
+        self._has_begun = True
+        if recap := self.run.recap():
+            _append(messages, f"\n{recap}")
+
+    def request(self, messages: Any, *args: Any, **options: Any) -> Any:
+        if self.run.pause is not None:
+            raise Paused
+        if reason := self.run.why_given_up():
+            raise TimeoutError(f"The agent was stopped, since {reason}.")
+        if not isinstance(messages, list) or "from_agent" not in options:  # such as the last word after max_iter
+            return self.llm.call(self._with_images(messages), *args, **options)
+        if not self._has_begun:
+            self.begin(messages)
+        self._tell_of_calls(messages)
+        with private.sending_plain_tools(self.llm):
+            reply = self.llm.call(self._with_images(messages), *args, **options)
+        if isinstance(reply, list):
+            self._read_calls(reply)
+        elif isinstance(reply, str) and not options.get("tools"):
+            reply = _without_invented_result(reply, messages)
+            action = format_answer(reply)
+            is_action = isinstance(action, AgentAction)
+            self._written = [(sanitize_tool_name(action.tool), _decoded(action.tool_input))] if is_action else []
+        return reply
+
+    def _tell_of_calls(self, messages: list[Any]) -> None:
         uses, self._uses = self._uses, []
-        return uses
+        for server in _replaced_servers(self._sessions, uses):
+            _append(messages, _RESTARTED.format(server))
+        if images := [image for use in uses for image in use.images if providers.takes(self.llm, image)]:
+            messages[-1] = _Illustrated(messages[-1], _images(messages[-1]) + images)
+            for message, kept in zip(messages, latest(list(map(_images, messages))), strict=True):
+                _images(message)[:] = kept  # frees those that will never be sent again
+
+    def _with_images(self, messages: Any) -> Any:
+        if not isinstance(messages, list) or not any(images := list(map(_images, messages))):
+            return messages
+        plain = [dict(message) for message in messages]
+        return illustrated(plain, images, lambda m: m.get("role") == "tool", partial(providers.image_message, self.llm))
+
+    def _read_calls(self, calls: list[Any]) -> None:
+        turn, self._written, self._slots = Turn(), [], {}
+        for call in calls:
+            if (info := extract_tool_call_info(call)) is not None:
+                _, name, written = info
+                self._written.append((name, arguments := _decoded(written)))
+                if len(calls) > 1 and (tool := self.ours.get(name)) is not None:
+                    with contextlib.suppress(Exception):  # a restored tool with no server; its call will say so
+                        self._slots[id(call)] = turn.add(access_of(tool.view, tool.mcp_name, arguments))
+
+    # Calls
+
+    @contextlib.contextmanager
+    def in_order(self, call: Any) -> Iterator[None]:
+        """CrewAI starts a turn's calls on a pool in the order written, so an earlier one always has a thread."""
+        slot, is_cut_short = self._slots.get(id(call)) or Slot(None, []), True
+        try:
+            if not slot.wait():
+                raise MCPToolDeniedError("An earlier call of this turn ended the attempt. Nothing was sent.")
+            yield
+            is_cut_short = False
+        finally:
+            slot.finish(hold_later=is_cut_short)
+
+    def answer(self, tool: MCPTool, arguments: dict[str, Any]) -> str | ToolFailure:
+        """Make a call that the model asked for."""
+        offered = {sanitize_tool_name(each.name) for each in self._executor.tools} | self.ours.keys()
+        if len(self._written) == 1 and (name := self._written[0][0]) not in offered:
+            # In ReAct mode CrewAI takes the nearest name, which can be that of the opposite tool.
+            words = f"There is no tool {shorten(name)!r}. Nothing was sent. Use the exact name of a tool that you have."
+            return failure_of(MCPToolNotFoundError(words))
+        # A hook may have added arguments that are not for the model's eyes.
+        written = {k: v for k, v in arguments.items() if any(each.get(k) == v for _, each in self._written)}
+        use = ToolUse(tool, self.run, self.crew)
+        try:
+            outcome = use.make(arguments, written)
+        except Exception as error:
+            if not is_pause(error):
+                return failure_of(error)
+            self.run.pause = error
+            raise Paused from None
+        self._uses.append(use)
+        return outcome
+
+
+class _Model:
+    """The executor's LLM during an attempt. The real one is left alone, since other agents may share it."""
+
+    def __init__(self, llm: Any, conversation: Conversation) -> None:
+        vars(self).update(_llm=llm, call=conversation.request)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._llm)  # users' hooks ask isinstance of it
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_llm"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._llm, name, value)
 
 
 class _Illustrated(dict[str, Any]):
     """A message that images are to follow. They are no key of it, so they stay out of outputs and summaries."""
 
-    images: list[Image]
+    def __init__(self, message: Any = (), images: list[Image] | None = None) -> None:
+        super().__init__(message)
+        self.images = images or []
 
 
-_lock = threading.Lock()
-_calling: ContextVar[object] = ContextVar("calling", default=None)
-_step: ContextVar[_Step | None] = ContextVar("step", default=None)
-_sessions_by_agent: weakref.WeakKeyDictionary[Any, Sessions] = weakref.WeakKeyDictionary()
+def _images(message: object) -> list[Image]:
+    return message.images if isinstance(message, _Illustrated) else []
 
 
-def before_tool_call(context: ToolCallHookContext) -> None:
-    _calling.set(context.tool)
-
-
-def claim_stand_in(tool: object) -> StandIn | None:
-    """The stand-in through which an agent is calling the tool, or None for a program's own call."""
-    stand_in = _calling.get()
-    if not isinstance(stand_in, StandIn) or stand_in.original is not tool:
-        return None
-    _calling.set(None)
-    return stand_in
-
-
-def before_llm_call(context: LLMCallHookContext) -> None:
-    if context.executor is not None and (stand_ins := _stand_ins(context.executor)):
-        uses = sorted((use for stand_in in stand_ins for use in stand_in.take()), key=lambda use: use.finished)
-        _tell(context, stand_ins[0], context.messages, uses)
-
-
-def as_step(execute: Method) -> Method:
-    """Decorates the method that runs one step of a plan."""
-
-    def in_scope(executor: Any, /, *args: Any, **kwargs: Any) -> Any:
-        token = _step.set(_Step(executor))
-        try:
-            return execute(executor, *args, **kwargs)
-        finally:
-            _step.reset(token)
-
-    return in_scope
-
-
-def before_step_request(messages: list[Any]) -> None:
-    """The first messages that an LLM gets in a step are the step's own. Others are of a tool that asks an LLM."""
-    if (step := _step.get()) is None or not (stand_ins := _stand_ins(step.executor)):
-        return
-    step.messages = step.messages or messages
-    if messages is step.messages:
-        uses, step.uses = step.uses, []
-        _tell(step.executor, stand_ins[0], messages, uses)
-
-
-def has_images(message: object) -> bool:
-    return isinstance(message, _Illustrated)
-
-
-def for_request(llm: Any, messages: list[Any]) -> list[Any]:
-    """The messages of one request, with their images as this LLM takes them."""
-    return illustrated(
-        [dict(message) for message in messages],
-        [[image for image in _images(message) if providers.takes(llm, image)] for message in messages],
-        lambda message: message.get("role") == "tool",
-        lambda images: providers.image_message(llm, images),
-    )
-
-
-def _stand_ins(executor: Any) -> list[StandIn]:
-    return [tool for tool in private.structured_tools(executor) if isinstance(tool, StandIn)]
-
-
-def _tell(run: Any, stand_in: StandIn, messages: list[Any], uses: list[Use]) -> None:
-    """``run`` has the ``agent``, its ``task`` and its ``llm``."""
-    # In a crew an agent goes from task to task. Outside one, it may be in several conversations at once.
-    sessions = stand_in.sessions if run.task is None else _sessions_by_agent.setdefault(run.agent, {})
-    with _lock:  # steps of one plan run at once
-        replaced = _replaced_servers(sessions, uses)
-    for server in replaced:
-        _append_line(messages, _NOTE.format(server=server))
-    if images := [image for use in uses for image in use.images if providers.takes(run.llm, image)]:
-        _attach(messages, images)
-
-
-def _replaced_servers(sessions: Sessions, uses: list[Use]) -> list[str]:
-    """Each is named once, and not again until the model has used its new session."""
-    used = [((use.client, use.server), use.view, use.session) for use in uses if use.session is not None]
-    for key, view, session in used:
-        sessions.setdefault(key, (view, session))
-    replaced = [key for key, (view, was) in sessions.items() if bridge.session_of(view, key[1]) not in (was, None)]
-    for key in replaced:
-        del sessions[key]
-    for key, view, session in used:
-        if key in replaced and session == bridge.session_of(view, key[1]):
-            sessions[key] = (view, session)
-    return [server for _, server in replaced]
-
-
-def _append_line(messages: list[Any], line: str) -> None:
+def _append(messages: list[Any], line: str) -> None:
     """Within the last message, since some providers take no user's message straight after a tool's."""
-    if messages[-1].get("role") != "assistant" and isinstance(messages[-1].get("content"), str):
+    if messages and messages[-1].get("role") != "assistant" and isinstance(messages[-1].get("content"), str):
         messages[-1]["content"] += f"\n{line}"
     else:
         messages.append({"role": "user", "content": line})
 
 
-def _attach(messages: list[Any], images: list[Image]) -> None:
-    last = _Illustrated(messages[-1])
-    last.images = _images(messages[-1]) + images
-    messages[-1] = last
-    for message, kept in zip(messages, latest([_images(message) for message in messages]), strict=True):
-        if has_images(message):
-            message.images = kept  # frees those that will never be sent again
+def _decoded(arguments: object) -> dict[str, Any]:
+    """A copy, since hooks change arguments in place."""
+    try:
+        decoded = json.loads(arguments if isinstance(arguments, str) else json.dumps(arguments))
+    except (ValueError, TypeError, RecursionError):
+        return {}
+    return decoded if isinstance(decoded, dict) else {}
 
 
-def _images(message: object) -> list[Image]:
-    return message.images if isinstance(message, _Illustrated) else []
+def _without_invented_result(reply: str, messages: list[Any]) -> str:
+    """A model that no stop word halts makes up its action's result, and CrewAI would take the answer that follows."""
+    start = 0
+    for found in _OBSERVED_ACTION.finditer(reply):
+        if "Final Answer:" in reply[: found.start()]:
+            break
+        history = " ".join(word for message in messages for word in str(message.get("content")).split())
+        if " ".join(found[0].split()) not in history:  # otherwise it only retells a call that was really made
+            return reply[start : found.end("action")]
+        start = found.end()
+    return reply
+
+
+def _replaced_servers(sessions: Sessions, uses: list[ToolUse]) -> list[str]:
+    """Each is named once, and not again until the model has used its new session."""
+    used = [((use.tool.mcp_client, server), gateway_of(use.tool.view), n) for use in uses for server, n in use.sessions]
+    for key, gateway, session in used:
+        sessions.setdefault(key, (gateway, session))
+    replaced = [
+        key
+        for key, (gateway, was) in sessions.copy().items()
+        if gateway.session_of(key[1]) not in (was, None) and sessions.pop(key, None)  # a plan's steps run at once
+    ]
+    for key, gateway, session in used:
+        if key in replaced and session == gateway.session_of(key[1]):
+            sessions[key] = (gateway, session)
+    return [server for _, server in replaced]

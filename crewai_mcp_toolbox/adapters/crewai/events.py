@@ -6,7 +6,6 @@ each event into a program that has asked for none.
 
 import math
 import os
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import Context, copy_context
@@ -20,17 +19,19 @@ from crewai.events.event_context import get_current_parent_id
 from crewai.events.types import mcp_events as crewai
 
 from ... import exceptions
+from ...core.call import Subscriber
+from ...core.source import Request
+from ...helpers.log import log
 from ...helpers.redaction import Redactor, safe_url
 from ...helpers.text import encodable, shorten
 from ...schema.values import is_small
-from ...settings import Program, ServerSpec, Setup
-from ...tools.lifecycle import Lifecycle
-from ...tools.source import Attempt
-from ...values.events import AttemptBegan, AttemptFailed, Event, ServerRespawned, ServerStarted, ServerStopped, ToolCall
+from ...settings import Program, ServerSpec
+from ...values.events import AttemptBegan, AttemptFailed, Event, ServerRespawned, ServerStarted, ServerStopped
 from ...values.results import ToolResult
 from ...view import MCPView
-from ..relay import relay_of
-from .private import forget_bus_threads, has_users_handler
+from ..base import ServerEvents, subscriber
+from .gates import ToolUse
+from .private import after_fork, has_users_handler
 
 _MOST_SHOWN = 4000  # characters of a result, so that an event costs the same whatever its size
 _MOST_MASKED = 4 * _MOST_SHOWN  # more, so that the cut leaves no half of a secret
@@ -57,11 +58,10 @@ _ERROR_TYPES: dict[type[BaseException], str] = {
 
 def announce(view: MCPView) -> "Announcer":
     """From now on, for the whole client. Asking again changes nothing."""
-    lifecycle = view.__gateway__().lifecycle
-    relay = relay_of(lifecycle)
-    relay.connect(Announcer(lifecycle))
-    assert isinstance(relay.receiver, Announcer)
-    return relay.receiver
+    gateway = view.__gateway__()
+    announcer = subscriber(gateway, Announcer)
+    subscriber(gateway, ServerEvents).pass_on(announcer.connection_event)
+    return announcer
 
 
 @dataclass
@@ -71,13 +71,12 @@ class _Connecting:
     context: Context  # CrewAI pairs a start with its end through context variables
 
 
-class Announcer:
-    def __init__(self, lifecycle: Lifecycle) -> None:
-        self._lifecycle = weakref.ref(lifecycle)
+class Announcer(Subscriber):
+    def __init__(self) -> None:
         self._opener: Context | None = None
         self._in_kickoff = False  # the latest call was made in one
         self._connecting: dict[tuple[str, int], _Connecting] = {}
-        self._calls: dict[int, tuple[dict[str, Any], Redactor]] = {}  # by attempt: the fields of both its events
+        self._calls: dict[str, tuple[dict[str, Any], Context]] = {}  # by id, the fields of both its events
 
     @contextmanager
     def opening(self) -> Iterator[None]:
@@ -88,12 +87,12 @@ class Announcer:
         finally:
             self._opener = None  # it may hold a crew
 
-    def server_event(self, spec: ServerSpec, event: Event, at: datetime) -> None:
+    def connection_event(self, spec: ServerSpec, event: Event, at: datetime) -> None:
         if not isinstance(event, AttemptBegan | AttemptFailed | ServerStarted | ServerRespawned | ServerStopped):
             return
         key = (event.server, event.replica)
         if (attempt := self._connecting.pop(key, None)) is not None:
-            attempt.context.run(crewai_event_bus.emit, self, _connection_ended(spec, attempt, event, at))
+            self._emit(attempt.context, _connection_ended(spec, attempt, event, at))
         if not isinstance(event, AttemptBegan):
             return
         context = (self._opener or copy_context()).copy()
@@ -103,49 +102,60 @@ class Announcer:
             started = crewai.MCPConnectionStartedEvent(
                 **_server(spec), is_reconnect=event.is_respawn, connect_timeout=math.ceil(limit)
             )
-            attempt.context.run(crewai_event_bus.emit, self, started)
+            self._emit(attempt.context, started)
 
-    def follows_call(self) -> bool:
+    def call_began(self, request: Request) -> None:
         self._in_kickoff = get_current_parent_id() is not None
-        return self._in_kickoff or has_users_handler(_OF_CALLS)
-
-    def call_began(self, settings: ServerSpec | Setup, call: ToolCall, attempt: Attempt) -> None:
-        if not isinstance(settings, ServerSpec):
-            return  # the toolbox answers this one itself
-        mask = self._redactor(settings)
-        shown = {name: mask.within(value) if is_small(value) else _TOO_LARGE for name, value in call.arguments.items()}
-        fields = {**_server(settings), "tool_name": call.tool.name.removeprefix(settings.prefix), "tool_args": shown}
-        self._calls[id(attempt)] = (fields, mask)
-        crewai_event_bus.emit(self, crewai.MCPToolExecutionStartedEvent(**fields))
-
-    def call_ended(
-        self, settings: ServerSpec | Setup, call: ToolCall, attempt: Attempt, outcome: ToolResult | BaseException
-    ) -> None:
-        if id(attempt) not in self._calls:
+        settings = request.call.settings
+        if not isinstance(settings, ServerSpec) or not (self._in_kickoff or has_users_handler(_OF_CALLS)):
             return
-        fields, mask = self._calls.pop(id(attempt))
-        now, seconds = datetime.now(), monotonic() - attempt.began
+        mask = _redactor(request)
+        shown = {
+            name: mask.within(value) if is_small(value) else _TOO_LARGE for name, value in request.arguments.items()
+        }
+        fields = {**_server(settings), "tool_name": request.tool.listed.name, "tool_args": shown}
+        _, context = self._calls[request.call.id] = (fields, copy_context())
+        self._emit(context, crewai.MCPToolExecutionStartedEvent(**fields))
+
+    def call_ended(self, request: Request, outcome: ToolResult | BaseException) -> None:
+        if request.call.id not in self._calls:
+            return
+        (fields, context), mask = self._calls.pop(request.call.id), _redactor(request)
+        now, seconds = datetime.now(), monotonic() - request.call.deadline.began
         fields["started_at"] = now - timedelta(seconds=seconds)
-        ended: crewai.MCPEvent
         if isinstance(outcome, ToolResult):
-            ended = crewai.MCPToolExecutionCompletedEvent(
-                **fields, result=_shown(outcome.text, mask), completed_at=now, execution_duration_ms=seconds * 1000
-            )
+            kind, key, text = crewai.MCPToolExecutionCompletedEvent, "result", outcome.text
+            fields.update(completed_at=now, execution_duration_ms=seconds * 1000)
         else:
             ours = isinstance(outcome, exceptions.MCPToolError)  # any other's text could hold anything
-            ended = crewai.MCPToolExecutionFailedEvent(
-                **fields,
-                error=_shown(str(outcome), mask) if ours else type(outcome).__name__,
-                error_type=next((name for kind, name in _ERROR_TYPES.items() if isinstance(outcome, kind)), None),
-                failed_at=now,
+            kind, key, text = (
+                crewai.MCPToolExecutionFailedEvent,
+                "error",
+                str(outcome) if ours else type(outcome).__name__,
             )
-        crewai_event_bus.emit(self, ended)
+            error_type = next((name for cls, name in _ERROR_TYPES.items() if isinstance(outcome, cls)), None)
+            fields.update(failed_at=now, error_type=error_type)
 
-    def _redactor(self, settings: ServerSpec) -> Redactor:
-        """The running server's, which has also learned the tokens that came later."""
-        lifecycle = self._lifecycle()
-        server = lifecycle.current.fleet.servers.get(settings.name) if lifecycle and lifecycle.current else None
-        return settings.redactor() if server is None else server.redact
+        def emit(replacement: str | None) -> None:
+            shown = mask((text if replacement is None else replacement)[:_MOST_MASKED])
+            self._emit(context, kind(**fields, **{key: encodable(shorten(shown, _MOST_SHOWN))}))
+
+        if isinstance(use := request.call.requester, ToolUse) and use.after_hooks is not None:
+            use.after_hooks.append(emit)
+        else:
+            emit(None)
+
+    def _emit(self, context: Context, event: crewai.MCPEvent) -> None:
+        try:
+            context.run(crewai_event_bus.emit, self, event)
+        except Exception as error:  # such as a pool that takes no more work once the interpreter is exiting
+            log.debug("An event did not reach CrewAI", error=type(error).__name__)
+
+
+def _redactor(request: Request) -> Redactor:
+    """The running server's, which has also learned the tokens and pins that came later."""
+    assert request.tool.server is not None
+    return request.tool.server.redact
 
 
 def _server(spec: ServerSpec) -> dict[str, Any]:
@@ -154,10 +164,6 @@ def _server(spec: ServerSpec) -> dict[str, Any]:
         return {"server_name": spec.name, "transport_type": "stdio"}
     kind = "sse" if target.transport == "sse" else "streamable-http"
     return {"server_name": spec.name, "transport_type": kind, "server_url": safe_url(target.url)}
-
-
-def _shown(text: str, mask: Redactor) -> str:
-    return encodable(shorten(mask(text[:_MOST_MASKED]), _MOST_SHOWN))
 
 
 def _connection_ended(spec: ServerSpec, attempt: _Connecting, event: Event, at: datetime) -> crewai.MCPEvent:
@@ -174,4 +180,4 @@ def _connection_ended(spec: ServerSpec, attempt: _Connecting, event: Event, at: 
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=forget_bus_threads)
+    os.register_at_fork(after_in_child=after_fork)

@@ -1,34 +1,33 @@
-"""All that leans on CrewAI's private API."""
+"""All that leans on CrewAI's private API. It is set on the instances of a run that has our tools, and on no class."""
 
 # ruff: noqa: SLF001
 
 import contextlib
+import copy
 import threading
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from crewai import Agent
 from crewai.events import crewai_event_bus
 from crewai.llms.providers.openai.completion import OpenAICompletion
 from crewai.tools import BaseTool
 from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
 
-from ...exceptions import MCPConfigError
-from ..wrapping import Method, wrap
+NativeTools = tuple[list[dict[str, Any]], dict[str, Callable[..., Any]], dict[str, Any]]
+"""The definitions that an LLM gets, and by name each tool's function and the tool itself."""
 
-Tools = list[dict[str, Any]]
+_OF_AN_EXECUTOR = ("kickoff_async", "_setup_native_tools", "_execute_single_native_tool_call", "_ensure_step_executor")
+_CONVERTERS = ("_convert_tools_for_interference", "_convert_tools_for_responses")
 
-_CONVERTER = "_convert_tools_for_interference"
-_RESPONSES_CONVERTER = "_convert_tools_for_responses"
-
-
-class PlainTool(dict[str, Any]):
-    """A tool in OpenAI's format that is to reach the provider as it is."""
+_requests: Counter[int] = Counter()  # by the id of an LLM, those under way that have plain tools
+_lock = threading.Lock()
 
 
 class StructuredTool(CrewStructuredTool):
-    """The stand-in that CrewAI makes of a tool for each run of an agent. The tool itself counts its uses."""
+    """CrewAI makes one of these from a tool for each attempt. The tool itself counts its uses."""
 
     @property
     def original(self) -> Any:
@@ -38,7 +37,7 @@ class StructuredTool(CrewStructuredTool):
         self.func, self._original_tool = tool._run, tool
 
     def _increment_usage_count(self) -> None:
-        """``run`` has counted."""
+        """The tool has counted."""
 
 
 def claim_usage(tool: BaseTool) -> ToolFailure | None:
@@ -46,16 +45,92 @@ def claim_usage(tool: BaseTool) -> ToolFailure | None:
     return tool._claim_usage()
 
 
-def structured_tools(executor: Any) -> list[Any]:
-    return list(getattr(executor, "_parsed_tools", None) or executor.tools)  # a LiteAgent has the former
+class AgentWithInstructions(Agent):
+    """CrewAI has no public way into a prompt but the backstory, which is the user's and is interpolated."""
+
+    def _more_backstory(self) -> str:
+        return ""
+
+    def _build_execution_prompt(self, raw_tools: list[BaseTool]) -> Any:
+        text = self._more_backstory()
+        told = self.model_copy(update={"backstory": f"{self.backstory}\n\n{text}"}) if text else self
+        return Agent._build_execution_prompt(told, raw_tools)
 
 
-def wrap_steps(decorate: Callable[[Method], Method]) -> None:
-    """Decorate what runs one step of an agent's plan, in a release that has plans."""
-    with contextlib.suppress(ImportError):
-        from crewai.agents.step_executor import StepExecutor
+# Executors
 
-        wrap(StepExecutor, "execute", decorate)
+
+def can_bind(executor: Any) -> bool:
+    return all(hasattr(executor, name) for name in _OF_AN_EXECUTOR)
+
+
+def continues_conversation(executor: Any) -> bool:
+    """Whether the model is going on after feedback, with its messages kept."""
+    return bool(executor._is_feedback_iteration)
+
+
+def has_time_limit(executor: Any) -> bool:
+    """``Agent.kickoff`` honours ``max_execution_time`` only in the releases whose executor has a deadline."""
+    return executor.task is not None or hasattr(executor, "_deadline")
+
+
+def restarts_of(task: Any) -> int:
+    """A number that grows whenever CrewAI starts this task again."""
+    return int(
+        task.retry_count + sum(task._guardrail_retry_counts.values()) + getattr(task.agent, "_times_executed", 0)
+    )
+
+
+@contextlib.contextmanager
+def overriding(
+    executor: Any,
+    *,
+    llm: object,
+    tools_handler: object,
+    native_tools: Callable[[], NativeTools],
+    around_call: Callable[[Any], contextlib.AbstractContextManager[object]],
+    prepare_step: Callable[[Any], None],
+) -> Iterator[None]:
+    """For one attempt. ``around_call`` gets each native call, and ``prepare_step`` an executor for each plan's step."""
+    kind = type(executor)
+
+    def execute(call: Any) -> Any:
+        with around_call(call):
+            return kind._execute_single_native_tool_call(executor, call)
+
+    def step_executor() -> Any:
+        prepare_step(step := copy.copy(kind._ensure_step_executor(executor)))
+        return step
+
+    fields = vars(executor)
+    ours = {
+        "llm": llm,
+        "tools_handler": tools_handler,
+        "_setup_native_tools": lambda: set_native_tools(executor, native_tools()),
+        "_execute_single_native_tool_call": execute,
+        "_ensure_step_executor": step_executor,
+    }
+    before = {name: fields[name] for name in ours if name in fields}
+    fields.update(ours)
+    executor._step_executor = None  # CrewAI would keep the one of an earlier task, with that task's tools
+    try:
+        yield
+    finally:
+        executor._step_executor = None
+        for name, value in ours.items():
+            if fields.get(name) is value:  # the next task may have begun, if this one timed out
+                fields.update({name: before[name]}) if name in before else fields.pop(name)
+
+
+def set_native_tools(executor: Any, tools: NativeTools) -> None:
+    executor._openai_tools, executor._available_functions, executor._tool_name_mapping = tools
+
+
+# LLMs
+
+
+class PlainTool(dict[str, Any]):
+    """A tool in OpenAI's format that is to reach the provider as it is."""
 
 
 def uses_responses_api(llm: Any) -> bool:
@@ -65,70 +140,50 @@ def uses_responses_api(llm: Any) -> bool:
 
 
 def can_send_plain(llm: Any) -> bool:
-    """Only OpenAI's class makes every tool strict by itself, so only it needs ``let_plain_tools_through``."""
-    return not isinstance(llm, OpenAICompletion) or all(
-        hasattr(type(llm), name) for name in (_CONVERTER, _RESPONSES_CONVERTER)
-    )
+    return not isinstance(llm, OpenAICompletion) or all(hasattr(llm, name) for name in _CONVERTERS)
 
 
-def let_plain_tools_through() -> None:
-    wrap(OpenAICompletion, _CONVERTER, partial(_sparing, dict))
-    # In the Responses API a tool without the flag is strict.
-    wrap(
-        OpenAICompletion,
-        _RESPONSES_CONVERTER,
-        partial(_sparing, lambda tool: {"type": "function", **tool["function"], "strict": False}),
-    )
-
-
-def _sparing(send: Callable[[PlainTool], dict[str, Any]], convert: Method) -> Method:
-    def converted(llm: Any, tools: Tools) -> Any:
-        if not any(isinstance(tool, PlainTool) for tool in tools):
-            return convert(llm, tools)
-        return [
-            each for tool in tools for each in ([send(tool)] if isinstance(tool, PlainTool) else convert(llm, [tool]))
-        ]
-
-    return converted
-
-
-def drop_strict_flags(llm: Any) -> None:
-    if not hasattr(llm, _CONVERTER) or getattr(llm, "is_litellm", False):
-        raise MCPConfigError(
-            "relax_strict_tools needs a crewai.LLM with a native provider, such as LLM(model='anthropic/...'); "
-            f"got {'one that goes through LiteLLM' if hasattr(llm, _CONVERTER) else type(llm).__name__}."
+@contextlib.contextmanager
+def sending_plain_tools(llm: Any) -> Iterator[None]:
+    """Only OpenAI's class makes every tool strict by itself. Other agents may be using the same LLM meanwhile."""
+    if not isinstance(llm, OpenAICompletion) or not can_send_plain(llm):
+        yield
+        return
+    chat, responses = _CONVERTERS
+    with _lock:
+        _requests[id(llm)] += 1
+        vars(llm)[chat] = _converter(llm, chat, dict)
+        # In the Responses API a tool without the flag is strict.
+        vars(llm)[responses] = _converter(
+            llm, responses, lambda t: {"type": "function", **t["function"], "strict": False}
         )
-    vars(llm)[_CONVERTER] = partial(_relaxed, llm)  # in vars(), so that CrewAI's copies keep it
+    try:
+        yield
+    finally:
+        with _lock:
+            _requests[id(llm)] -= 1
+            if not _requests[id(llm)]:
+                del _requests[id(llm)], vars(llm)[chat], vars(llm)[responses]
 
 
-def is_relaxed(llm: Any) -> bool:
-    return _CONVERTER in vars(llm)
+def _converter(llm: Any, name: str, convert_plain: Callable[[PlainTool], dict[str, Any]]) -> Callable[..., Any]:
+    convert = getattr(type(llm), name)
+    return lambda tools: [convert_plain(t) if isinstance(t, PlainTool) else convert(llm, [t])[0] for t in tools]
 
 
-def _relaxed(llm: Any, tools: Tools) -> Any:
-    # Anthropic's converter reads the flag; OpenAI's sets it anew.
-    converted = getattr(type(llm), _CONVERTER)(llm, [_without_flag(tool) for tool in tools])
-    return [_without_flag(tool) for tool in converted]
-
-
-def _without_flag(tool: Any) -> Any:
-    if not isinstance(tool, dict) or isinstance(tool, PlainTool):
-        return tool
-    return {key: _without_flag(value) if key == "function" else value for key, value in tool.items() if key != "strict"}
+# The event bus
 
 
 def has_users_handler(kinds: Iterable[type]) -> bool:
     """Whether anybody but CrewAI's own console and tracing listens for one of these events."""
-    for table in (crewai_event_bus._sync_handlers, crewai_event_bus._async_handlers):
-        for kind in kinds:
-            for handler in table.get(kind, ()):
-                if not str(getattr(handler, "__module__", "")).startswith("crewai."):
-                    return True
-    return False
+    tables = (crewai_event_bus._sync_handlers, crewai_event_bus._async_handlers)
+    handlers = (handler for table in tables for kind in kinds for handler in table.get(kind, ()))
+    return any(not str(getattr(handler, "__module__", "")).startswith("crewai.") for handler in handlers)
 
 
-def forget_bus_threads() -> None:
-    """In a forked child. Our first event starts the bus's threads, and a child would wait for them for ever at exit."""
-    bus = crewai_event_bus
+def after_fork() -> None:
+    """Our first event starts the bus's threads, and a forked child would wait for them for ever at its exit."""
+    global _lock
+    bus, _lock = crewai_event_bus, threading.Lock()
     bus._executor_initialized, bus._pending_futures = False, set()
     bus._futures_lock, bus._rwlock = threading.Lock(), type(bus._rwlock)()

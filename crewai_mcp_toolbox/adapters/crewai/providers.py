@@ -1,13 +1,15 @@
-"""Where the providers behind CrewAI's LLMs differ: their limits, and how each takes an image."""
+"""Where the providers behind CrewAI's LLMs differ: their limits, and how each takes a tool and an image."""
 
 import base64
 from functools import cache
 from typing import Any
 
 from ...helpers.log import alert
-from ..definitions import MOST_TOOLS, warn_of_count
+from ...schema import Schema
+from ..base import MOST_TOOLS, plain_parameters, warn_of_count
 from ..images import Image, takes_images
 from . import private
+from .tool import MCPTool
 
 _MOST_TOOLS = {"anthropic": None, "bedrock": None, "ollama": None, "gemini": 512, "vertex_ai": 512}
 _MOST_STRICT_TOOLS = 20  # at Anthropic
@@ -21,6 +23,23 @@ _ALIASES = {
 }
 
 
+def sends_plain(llm: Any, tool: MCPTool) -> bool:
+    """Whether the tool's optional properties can stay optional. CrewAI by itself makes every tool strict."""
+    if not tool.mcp_strict_schemas and not private.can_send_plain(llm):
+        warn_of_fallback()
+    return not tool.mcp_strict_schemas and private.can_send_plain(llm)
+
+
+def definition(llm: Any, tool: MCPTool, crewais: dict[str, Any]) -> dict[str, Any]:
+    """What this LLM is to get in place of CrewAI's definition of the tool."""
+    function = crewais["function"]
+    if not sends_plain(llm, tool):
+        return {**crewais, "function": _fitted(llm, function)}
+    plain = {key: function[key] for key in ("name", "description")}
+    plain["parameters"] = plain_parameters(Schema(tool.mcp_schema))
+    return private.PlainTool(type="function", function=_fitted(llm, plain))
+
+
 def check_count(llm: Any, tools: list[Any]) -> None:
     """Warn, once for each provider, if it will refuse so many tools."""
     provider = _provider(llm)
@@ -28,15 +47,14 @@ def check_count(llm: Any, tools: list[Any]) -> None:
     if limit is not None and len(tools) > limit and provider not in _warned:
         _warned.add(provider)
         warn_of_count(len(tools), limit, provider)
-    strict = [tool for tool in tools if isinstance(tool, dict) and tool.get("function", {}).get("strict")]
-    if provider == "anthropic" and len(strict) > _MOST_STRICT_TOOLS and not private.is_relaxed(llm):
+    if provider == "anthropic" and sum("strict" in tool["function"] for tool in tools) > _MOST_STRICT_TOOLS:
         _warn_of_strict_count()
 
 
 _warned: set[str] = set()
 
 
-def fitted(llm: Any, function: dict[str, Any]) -> dict[str, Any]:
+def _fitted(llm: Any, function: dict[str, Any]) -> dict[str, Any]:
     """The definition, with what is too much for its description moved to that of its parameters."""
     words = function["description"]
     if _provider(llm) != "azure" or len(words) <= _LONGEST_AZURE_DESCRIPTION:
@@ -85,6 +103,14 @@ def _provider(llm: Any) -> str:
 def _warn_of_strict_count() -> None:
     alert(
         "Anthropic takes at most {limit} strict tools in one request. Leave strict_schemas off, "
-        "give the model searchable() in their place, or call relax_strict_tools(llm).",
+        "or give the model searchable() in their place.",
         limit=_MOST_STRICT_TOOLS,
+    )
+
+
+@cache
+def warn_of_fallback() -> None:
+    alert(
+        "This release or executor of CrewAI lacks what the toolbox needs to follow an agent's run. Tools are sent as "
+        "with strict_schemas=True, and a task that starts again may repeat a write. Upgrade crewai-mcp-toolbox."
     )

@@ -2,10 +2,9 @@
 
 import copy
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 from crewai.tools import BaseTool
 from crewai.tools.structured_tool import CrewStructuredTool
@@ -13,24 +12,32 @@ from crewai.tools.tool_failure import ToolFailure, ToolFailureReason
 from pydantic import BaseModel, Field, PrivateAttr
 from typing_extensions import Self
 
+from ...core.call import Requester
+from ...core.catalog import NO_SERVER, Tool, copy_of
+from ...core.source import Request
 from ...exceptions import (
     MCPConfigError,
     MCPConnectionError,
+    MCPToolDeniedError,
     MCPToolExecutionError,
     MCPToolInputError,
     MCPToolNotFoundError,
 )
-from ...schema import Aliases, Schema, build_model, parameters
-from ...tools.tool import copy_of
-from ...values.results import ToolSpec
+from ...runtime.dispatch import is_pause
+from ...schema import Aliases, Schema, build_model, parameters, strict_schema
+from ...values.results import ToolResult, ToolSpec
 from ...view import MCPView
-from .. import bridge, definitions
-from . import checkpoints, conversation, hooks, private, schemas
+from .. import base
+from . import checkpoints, private
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from .conversation import Conversation
+    from .factory import MCPToolFactory
 
-FORMAT = 2
-"""Of a tool in a checkpoint or a pickle. Format 1 had no views, and no number."""
+FORMAT = 3
+"""Of a tool in a checkpoint or a pickle. Format 2 had no digest of credentials, and format 1 no views and no number."""
+
+current_conversation: "ContextVar[Conversation | None]" = ContextVar("current_conversation", default=None)
 
 _REASONS: dict[type[Exception], ToolFailureReason] = {
     MCPToolExecutionError: ToolFailureReason.MCP_ERROR,
@@ -47,7 +54,8 @@ def _never(arguments: Any = None, result: Any = None) -> bool:
 class MCPTool(BaseTool):
     """One class for every tool, since CrewAI keeps each subclass for ever.
 
-    Its methods return text or a ``ToolFailure`` and never raise, because CrewAI runs a raising tool again.
+    Its methods return text or a ``ToolFailure``, because CrewAI runs a raising tool again. Only a Flow's pause is
+    raised. ``self`` is positional-only throughout, since a tool may have a property of that name.
     """
 
     # Public fields go into checkpoints, so none may hold a secret.
@@ -56,7 +64,9 @@ class MCPTool(BaseTool):
     mcp_server: str
     mcp_source: str = Field(repr=False)
     mcp_client: str = Field(repr=False)
+    mcp_credentials: str | None = Field(default=None, repr=False)
     mcp_view: dict[str, Any] = Field(default_factory=dict, repr=False)
+    mcp_limits: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)  # of the tools that it reaches
     mcp_schema: dict[str, Any] = Field(default_factory=dict, repr=False)
     mcp_send_nulls: bool = Field(default=False, repr=False)
     mcp_strict_schemas: bool = Field(default=False, repr=False)
@@ -64,92 +74,135 @@ class MCPTool(BaseTool):
     result_schema: type[BaseModel] | None = None
     cache_function: Callable[..., Any] = Field(default=_never, exclude=True, repr=False)
     _client: MCPView | None = PrivateAttr(default=None)
+    _factory: "MCPToolFactory | None" = PrivateAttr(default=None)
     _spec: ToolSpec | None = PrivateAttr(default=None)
     _aliases: Aliases | None = PrivateAttr(default=None)
+    _reached: dict[str, "MCPTool"] = PrivateAttr(default_factory=dict)  # kept for their counts of uses
 
     @property
     def spec(self) -> ToolSpec:
         """A copy of what the server says of this tool, as its view shows it."""
         if self._spec is None and self._client is not None:  # a copy, or a pickle's
-            gateway = bridge.gateway_of(self._client)
-            self._spec = gateway.block(gateway.catalog).find(self.mcp_name).spec
+            gateway = base.gateway_of(self._client)
+            gateway.block(gateway.catalog)
+            self._spec = base.catalog_of(self._client).find(self.mcp_name).spec
         return copy_of(self._spec or ToolSpec(self.mcp_name, self.mcp_server, self.description, self.mcp_schema))
 
-    def follow(self, client: MCPView, spec: ToolSpec) -> None:
-        """Take on what the server now says of this tool."""
-        if spec != self._spec:
-            self._client, self._spec, self._aliases = client, spec, None
-            spec = self.spec
-            vars(self).update(description=definitions.description(spec), mcp_schema=spec.input_schema, args_schema=None)
-
-    # `self` is positional-only throughout, since a tool may have a property of that name.
-
-    def run(self, /, *args: Any, **kwargs: Any) -> str | ToolFailure:
-        return self._over_limit() or self._run(*args, **kwargs)
-
-    async def arun(self, /, *args: Any, **kwargs: Any) -> str | ToolFailure:
-        return self._over_limit() or await self._arun(*args, **kwargs)
-
-    def _run(self, /, *args: Any, **kwargs: Any) -> str | ToolFailure:
-        try:
-            call = self._call(args, kwargs)
-            return call.outcome(call.through(bridge.call))
-        except Exception as error:
-            return _failure(error)
-
-    async def _arun(self, /, *args: Any, **kwargs: Any) -> str | ToolFailure:
-        try:
-            call = self._call(args, kwargs)
-            return call.outcome(await call.through(bridge.acall))
-        except Exception as error:
-            return _failure(error)
+    @property
+    def original_tool_name(self) -> str:
+        """The name without its server's prefix, by which an agent's ``tools_requiring_approval`` may list it."""
+        tool = self._client and base.catalog_of(self._client).tools.get(self.mcp_name)
+        return tool.listed.name if tool else self.mcp_name
 
     @property
     def formatted_description(self) -> str:
-        # CrewAI's own would call every property required.
-        shown = json.dumps(schemas.for_prompt(self), ensure_ascii=False)
+        """What a ReAct prompt shows. CrewAI's own would call every property required."""
+        show = _strict_parameters if self.mcp_strict_schemas else base.plain_parameters
+        shown = json.dumps(show(Schema(self.mcp_schema)), ensure_ascii=False)
         return f"Tool Name: {self.name}\nTool Arguments: {shown}\nTool Description: {self.description}"
 
+    def run(self, /, *args: Any, **kwargs: Any) -> str | ToolFailure:
+        return self.over_limit() or self._run(*args, **kwargs)
+
+    async def arun(self, /, *args: Any, **kwargs: Any) -> str | ToolFailure:
+        return self.over_limit() or await self._arun(*args, **kwargs)
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> str | ToolFailure:
+        try:
+            return _outcome(self.send(self._arguments(args, kwargs), self._limits()))
+        except Exception as error:
+            return failure_of(error)
+
+    async def _arun(self, /, *args: Any, **kwargs: Any) -> str | ToolFailure:
+        try:
+            arguments, limits = self._restored(self._arguments(args, kwargs)), self._limits()
+            return _outcome(await base.acall(self.view, self.mcp_name, arguments, requester=limits, drop_nulls=True))
+        except Exception as error:
+            return failure_of(error)
+
     def to_structured_tool(self) -> CrewStructuredTool:
-        """CrewAI calls this at the start of each run of an agent."""
-        hooks.install()
-        schemas.check_route(self)
-        shared = ("name", "description", "result_as_answer", "max_usage_count", "cache_function", "tool_failure_policy")
-        structured = _TextModeTool(**{key: getattr(self, key) for key in shared})
-        structured.stand_for(self)
-        return structured
+        """CrewAI calls this at the start of each attempt of an agent, and sets the counts of uses back to 0."""
+        from .binding import bind_next_executor
+
+        bind_next_executor()
+        for tool in self._reached.values():
+            tool.current_usage_count = 0
+        return self.structured()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self._fields(), self._client)
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         """The copy calls the same servers, as CrewAI's own copies of an agent do."""
-        return type(self)(**copy.deepcopy(self._fields(), memo)).attached_to(self._client)
+        copied = type(self)(**copy.deepcopy(self._fields(), memo))
+        copied._client, copied._factory = self._client, self._factory
+        return copied
 
-    def attached_to(self, client: MCPView | None) -> Self:
-        """Make a rebuilt tool call the client of its original."""
-        self._client = client
-        return self
+    # For the rest of this adapter
+
+    @property
+    def view(self) -> MCPView:
+        """Raises MCPToolError if the tool was restored from a checkpoint, and no open toolset is its own."""
+        if self.mcp_format > FORMAT:
+            raise MCPConfigError(f"Tool {self.mcp_name!r} was stored by a later crewai-mcp-toolbox. Upgrade to use it.")
+        return self._client or checkpoints.reattach(self)
+
+    @property
+    def view_key(self) -> str:
+        """Equal for the tools of one view."""
+        return f"{self.mcp_client}{self.mcp_view}"
+
+    @property
+    def factory(self) -> "MCPToolFactory":
+        from .factory import MCPToolFactory
+
+        if self._factory is None or (self._client is None and not self._factory.is_up):
+            self._factory = MCPToolFactory(self.view, self.mcp_limits)
+        return self._factory
+
+    def follow(self, factory: "MCPToolFactory", spec: ToolSpec) -> None:
+        """Take on what the server now says of this tool."""
+        if spec != self._spec:
+            self._client, self._factory, self._spec, self._aliases = factory.view, factory, spec, None
+            spec = self.spec
+            vars(self).update(description=base.description(spec), mcp_schema=spec.input_schema, args_schema=None)
+
+    def sibling(self, listed: Tool) -> "MCPTool":
+        """The CrewAI tool for another tool of the same view."""
+        return self._reached.setdefault(listed.spec.name, self.factory.tool(listed))
+
+    def structured(self) -> CrewStructuredTool:
+        shared = ("name", "description", "result_as_answer", "max_usage_count", "cache_function", "tool_failure_policy")
+        structured = _TextModeTool(**{key: getattr(self, key) for key in shared})
+        structured.stand_for(self)
+        return structured
+
+    def answer_model(self, /, **arguments: Any) -> str | ToolFailure:
+        """By the thread's context, so that a thread which outlives its attempt never calls for the next one."""
+        conversation = current_conversation.get()
+        if conversation is None or not any(tool is self for tool in conversation.ours.values()):
+            return self.run(arguments)
+        return conversation.answer(self, arguments)
+
+    def over_limit(self) -> ToolFailure | None:
+        """Count one use, or say that there is none left."""
+        failure = private.claim_usage(self)
+        return failure and failure.model_copy(update={"message": f"Error: {failure.message}"})
+
+    def send(self, arguments: dict[str, Any], requester: Requester | None, shown_as: str | None = None) -> base.Reply:
+        restored = self._restored(arguments)
+        return base.call(self.view, self.mcp_name, restored, shown_as, requester=requester, drop_nulls=True)
+
+    def _restored(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if (aliases := self._aliases) is None:
+            aliases = self._aliases = Aliases(Schema(self.mcp_schema))
+        return aliases.restored(arguments)
+
+    def _limits(self) -> Requester | None:
+        return UsageLimits(self) if self.mcp_server == NO_SERVER else None
 
     def _fields(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("args_schema", "result_schema")}
-
-    def _connected(self) -> MCPView:
-        if self.mcp_format > FORMAT:
-            raise MCPConfigError(f"Tool {self.mcp_name!r} was stored by a later crewai-mcp-toolbox. Upgrade to use it.")
-        return self._client or checkpoints.reattach(
-            self.mcp_name, self.mcp_server, self.mcp_source, self.mcp_client, self.mcp_view
-        )
-
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "_Call":
-        stand_in = conversation.claim_stand_in(self)
-        if (aliases := self._aliases) is None:
-            aliases = self._aliases = Aliases(Schema(self.mcp_schema))
-        return _Call(self, self._connected(), aliases.restored(self._arguments(args, kwargs)), stand_in)
-
-    def _over_limit(self) -> ToolFailure | None:
-        failure = private.claim_usage(self)
-        return failure and failure.model_copy(update={"message": f"Error: {failure.message}"})
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Positional values fill the properties in order; a lone dict is the arguments."""
@@ -163,40 +216,20 @@ class MCPTool(BaseTool):
         return {**dict(zip(names, args, strict=True)), **kwargs}
 
 
-@dataclass(slots=True)
-class _Call:
-    tool: MCPTool
-    view: MCPView
-    arguments: dict[str, Any]
-    stand_in: conversation.StandIn | None  # None unless an agent is calling
+class UsageLimits(Requester):
+    """Holds each real tool behind ``call_mcp_tool`` or a script to its own ``max_usage_count``."""
 
-    def through(self, send: Callable[..., T]) -> T:
-        shown_as = None if self.stand_in is None else self.tool.name
-        return send(self.view, self.tool.mcp_name, self.arguments, shown_as=shown_as, drop_nulls=True)
+    def __init__(self, tool: MCPTool) -> None:
+        super().__init__()
+        self.tool = tool
 
-    def outcome(self, reply: bridge.Reply) -> str | ToolFailure:
-        if self.stand_in is not None:
-            self.stand_in.add(
-                conversation.Use(self.view, self.tool.mcp_client, reply.server, reply.session, reply.images)
-            )
-        return reply.text if reply.error is None else _failure(reply.error)
+    async def around(self, request: Request, proceed: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        if request.call.parent is not None and (failure := private.claim_usage(self.tool.sibling(request.tool))):
+            raise MCPToolDeniedError(f"{failure.message} Nothing was sent.", server=request.tool.spec.server)
+        return await proceed()
 
 
-def _args_schema(tool: MCPTool) -> type[BaseModel]:
-    model: type[BaseModel] | None = vars(tool)["args_schema"]
-    if model is None:
-        show = partial(schemas.parameters, strict=tool.mcp_strict_schemas, send_nulls=tool.mcp_send_nulls)
-        model = build_model(tool.name, Schema(tool.mcp_schema), show, drop_nulls=not tool.mcp_send_nulls)
-        vars(tool)["args_schema"] = model
-    return model
-
-
-# Built on first use: models cost milliseconds each, and agents are often given a few of a server's tools.
-# Set here because Pydantic would take a property in the class body for the field's default.
-MCPTool.args_schema = property(_args_schema, lambda tool, model: vars(tool).update(args_schema=model))  # type: ignore[assignment]
-
-
-class _TextModeTool(conversation.StandIn):
+class _TextModeTool(private.StructuredTool):
     """What ReAct mode calls. The stock one would dump a model, drop unlisted keys and count each use twice."""
 
     @property
@@ -205,7 +238,7 @@ class _TextModeTool(conversation.StandIn):
 
     def invoke(self, input: str | dict[str, Any], config: dict[str, Any] | None = None, **kwargs: Any) -> Any:
         arguments = self._decoded(input)
-        return arguments if isinstance(arguments, ToolFailure) else self.original.run(arguments)
+        return arguments if isinstance(arguments, ToolFailure) else self.original.answer_model(**arguments)
 
     async def ainvoke(self, input: str | dict[str, Any], config: dict[str, Any] | None = None, **kwargs: Any) -> Any:
         arguments = self._decoded(input)
@@ -218,17 +251,45 @@ class _TextModeTool(conversation.StandIn):
             arguments = None
         if isinstance(arguments, dict):
             return arguments
-        return _failure(MCPToolInputError(f"The input of tool {self.name!r} must be a JSON object. Nothing was sent."))
+        words = f"The input of tool {self.name!r} must be a JSON object. Nothing was sent."
+        return failure_of(MCPToolInputError(words))
 
 
-def _failure(error: Exception) -> ToolFailure:
+def failure_of(error: Exception, text: str | None = None, *, sent: bool = False) -> ToolFailure:
+    """Raises a framework's own pause."""
+    if is_pause(error):
+        raise error
     return ToolFailure(
-        message=bridge.error_text(error),
+        message=text or base.error_text(error),
         reason=_REASONS.get(type(error), ToolFailureReason.EXCEPTION),
         retryable=isinstance(error, MCPConnectionError) and not error.sent,
-        details={"error": type(error).__name__},
+        details={"error": type(error).__name__, "sent": sent},
     )
 
 
+def _outcome(reply: base.Reply) -> str | ToolFailure:
+    return reply.text if reply.error is None else failure_of(reply.error, reply.text, sent=reply.sent)
+
+
+def _strict_parameters(schema: Schema) -> dict[str, Any]:
+    """The form that is still right after CrewAI has made every property required."""
+    return Aliases(schema).applied(strict_schema(schema))
+
+
+def _args_schema(tool: MCPTool) -> type[BaseModel]:
+    model: type[BaseModel] | None = vars(tool)["args_schema"]
+    if model is None:
+        model = build_model(tool.name, Schema(tool.mcp_schema), _strict_parameters, drop_nulls=not tool.mcp_send_nulls)
+        vars(tool)["args_schema"] = model
+    return model
+
+
+# Built on first use, since a model costs milliseconds and most are never needed.
+# It is set here because Pydantic would take a property in the class body for the field's default.
+MCPTool.args_schema = property(_args_schema, lambda tool, model: vars(tool).update(args_schema=model))  # type: ignore[assignment]
+
+
 def _rebuild(fields: dict[str, Any], client: MCPView | None) -> MCPTool:
-    return MCPTool(**fields).attached_to(client)
+    tool = MCPTool(**fields)
+    tool._client = client  # noqa: SLF001
+    return tool
