@@ -12,6 +12,7 @@ import uuid
 import psutil
 import pytest
 
+from clock import Clock
 from memory import install
 from scripted_llm import ScriptedLLM
 from support import WINDOWS, WINE, Faulty, alive
@@ -60,13 +61,15 @@ def no_leaks(monkeypatch, tmp_path_factory):
     mark = f"CREWAI_MCP_TREE_TEST{uuid.uuid4().hex}"
     monkeypatch.setenv(mark, "1")
     monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path_factory.getbasetemp() / "crewai"))
-    threads, children = set(threading.enumerate()), set(psutil.Process().children(recursive=True))
+    threads, earlier = set(threading.enumerate()), set(psutil.pids())
 
     def leaked_processes():
-        found = set(psutil.Process().children(recursive=True)) - children
-        for process in psutil.process_iter():
+        found = set()
+        for pid in set(psutil.pids()) - earlier:  # only new ones are looked into, which keeps this cheap
             with contextlib.suppress(psutil.Error, OSError, SystemError):  # the last two from protected processes
-                if process.pid != os.getpid() and mark in process.environ() and alive(process.pid):
+                process = psutil.Process(pid)
+                is_descendant = any(parent.pid == os.getpid() for parent in process.parents())
+                if is_descendant or (mark in process.environ() and alive(pid)):
                     found.add(process)
         return {process for process in found if not is_wines_desktop(process)}
 
@@ -76,7 +79,7 @@ def no_leaks(monkeypatch, tmp_path_factory):
     yield
     deadline = time.monotonic() + 5
     while (leaked_threads() or leaked_processes()) and time.monotonic() < deadline:
-        time.sleep(0.02)
+        time.sleep(0.005)
     processes = leaked_processes()
     commands = [process.as_dict(["pid", "ppid", "cmdline"]) for process in processes if process.is_running()]
     for process in processes:
@@ -97,6 +100,14 @@ def faulty(tmp_path):
 def memory(monkeypatch):
     """``memory()`` makes a server that needs no process; see memory.py."""
     return install(monkeypatch)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """``clock.advance(seconds)`` lets that time pass at once."""
+    import crewai_mcp_toolbox.client  # noqa: F401 - the clock reaches only the modules that are loaded
+
+    return Clock(monkeypatch)
 
 
 @pytest.fixture

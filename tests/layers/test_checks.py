@@ -22,8 +22,8 @@ from crewai_mcp_toolbox import (
     MCPToolSet,
     ServerStopped,
 )
-from crewai_mcp_toolbox.schema import Schema, snapshot
 from crewai_mcp_toolbox.layers import checks
+from crewai_mcp_toolbox.schema import Schema, snapshot
 from support import BARE_PYTHON, SERVERS, SDKServer, kill, run_python, until
 
 COUNT = {"name": "count", "inputSchema": {"properties": {"n": {"type": "integer", "default": 5}, "note": {}}}}

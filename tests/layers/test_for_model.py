@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from crewai_mcp_toolbox import MCPToolInputError
+from crewai_mcp_toolbox.layers import paging
 from crewai_mcp_toolbox.layers.rendering import for_model
 from crewai_mcp_toolbox.protocol.payloads import tool_result
-from crewai_mcp_toolbox.layers import paging
 
 ROWS = {"rows": [{"id": 1, "name": "Ada"}, {"id": 2, "name": "Bob"}]}
 IMAGE = {"type": "image", "data": "AAAA", "mimeType": "image/png"}

@@ -21,11 +21,11 @@ from crewai_mcp_toolbox import (
     MCPView,
     ToolSpec,
 )
-from crewai_mcp_toolbox.schema import Schema, without_arguments
-from crewai_mcp_toolbox.settings.views import read_selection, read_tailor
 from crewai_mcp_toolbox.core.catalog import Catalog, ServerInfo, Tool
 from crewai_mcp_toolbox.helpers.redaction import Redactor
 from crewai_mcp_toolbox.layers.views import Selected, Tailored
+from crewai_mcp_toolbox.schema import Schema, without_arguments
+from crewai_mcp_toolbox.settings.views import read_selection, read_tailor
 from support import FIRST_DOWNLOAD, need, run_python, until
 
 TEXT = {"type": "string"}

@@ -1,0 +1,31 @@
+"""A monotonic clock that tests can move forward, so that none has to wait for a timeout."""
+
+import sys
+import threading
+import time
+
+from crewai_mcp_toolbox.runtime.worker import MCPWorkerThread
+
+
+class Clock:
+    """It runs as the real one does, and ``advance`` makes it jump. Timers on the worker's loop then fire at once."""
+
+    def __init__(self, monkeypatch):
+        self._real, self._ahead = time.monotonic, 0.0
+        for name, module in list(sys.modules.items()):
+            if name.startswith("crewai_mcp_toolbox.") and vars(module).get("monotonic") is self._real:
+                monkeypatch.setattr(module, "monotonic", self.now)
+        monkeypatch.setattr(time, "monotonic", self.now)
+
+    def now(self):
+        return self._real() + self._ahead
+
+    def advance(self, seconds):
+        self._ahead += seconds
+        for thread in threading.enumerate():
+            if isinstance(thread, MCPWorkerThread):
+                thread.submit(_nothing)  # wakes its loop
+
+
+async def _nothing():
+    pass
