@@ -10,7 +10,7 @@ from crewai import Agent, Crew, Task, hooks
 from crewai.llms.base_llm import BaseLLM
 from crewai.tools import tool
 
-from crewai_mcp_toolbox.adapters.crewai import MCPTool, private, providers, schemas
+from crewai_mcp_toolbox.adapters.crewai import MCPTool, private, providers
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "integer"}}, "required": ["a"]}
 PLAN = {"tools": [{"name": "make", "inputSchema": SCHEMA}]}
@@ -41,8 +41,6 @@ def test_on_every_route(faulty, llm):
         agent(tools, llm.crewai()).kickoff("Do it.")
         assert sent(llm) == PLAIN
         llm.crew(tools, llm=llm.crewai(stream=True)).kickoff_for_each([{}])
-        assert sent(llm) == PLAIN
-        llm.crew(tools, llm=relax_strict_tools(llm.crewai())).kickoff()
         assert sent(llm) == PLAIN
         bare = agent([], llm.crewai())
         tasks = [Task(description="Do it.", expected_output="Text.", agent=bare, tools=own) for own in ([], tools)]
@@ -106,14 +104,10 @@ def test_copies_stored_tools_and_cleared_hooks(faulty, llm):
         assert type(pickle.loads(pickle.dumps(make.args_schema.model_json_schema()))["type"]) is str
 
 
-@pytest.mark.parametrize("lost", ["converter", "route"])
+@pytest.mark.parametrize("lost", ["_CONVERTERS", "_OF_AN_EXECUTOR"])
 def test_a_crewai_that_lacks_the_means_gets_the_strict_form_and_one_warning(faulty, llm, monkeypatch, caplog, lost):
-    schemas._warn_of_fallback.cache_clear()
-    if lost == "converter":
-        monkeypatch.setattr(private, "_CONVERTER", "_renamed_in_a_later_release")
-    else:
-        monkeypatch.setattr(schemas, "_verdicts", [])
-        monkeypatch.setattr("crewai.utilities.pydantic_schema_utils.deepcopy", lambda x: json.loads(json.dumps(x)))
+    providers.warn_of_fallback.cache_clear()
+    monkeypatch.setattr(private, lost, ("_renamed_in_a_later_release",))
     with faulty(PLAN).toolset() as tools:
         for _ in range(2):
             llm.crew(tools).kickoff()

@@ -138,23 +138,15 @@ def test_the_calculator_with_and_async_with(llm):
 
 
 @pytest.mark.parametrize("model", ["openai/gpt-4o-mini", "anthropic/claude-sonnet-4-5"])
-def test_what_providers_are_sent_with_and_without_strict(faulty, llm, model):
-    sent = []
+def test_what_providers_are_sent_with_strict_schemas(faulty, llm, model):
     with faulty(PLAN).toolset(config={"strict_schemas": True}) as tools:
-        for each in (llm.crewai(model), relax_strict_tools(llm.crewai(model)), llm.crewai(model)):
-            llm.requests.clear()
-            llm.crew(tools, llm=each).kickoff_for_each([{}])  # which copies the agent and its LLM
-            sent.append([tool.get("function", tool) for tool in llm.requests[0]["tools"]])
-    assert [{tool.get("strict") for tool in tools} for tools in sent] == [{True}, {None}, {True}]
-    shown = (sent[0][0].get("parameters") or sent[0][0]["input_schema"])["properties"]
+        llm.crew(tools, llm=llm.crewai(model)).kickoff_for_each([{}])  # which copies the agent and its LLM
+    sent = [tool.get("function", tool) for tool in llm.requests[0]["tools"]]
+    assert {tool.get("strict") for tool in sent} == {True}
+    shown = (sent[0].get("parameters") or sent[0]["input_schema"])["properties"]
     assert list(shown) == [name.removeprefix("$") for name in PROPERTIES]
     assert shown["limit"] == {"anyOf": [{"type": "integer"}, {"type": "null"}], "description": "Default: 5."}
     assert shown["free"]["anyOf"] == [TEXT, {"type": "null"}]
-
-
-def test_relaxing_something_else_says_so():
-    with pytest.raises(MCPConfigError, match=r"needs a crewai\.LLM"):
-        relax_strict_tools("gpt-4o-mini")
 
 
 def test_names_are_safe_unique_and_stable(faulty, llm):
