@@ -81,7 +81,7 @@ def test_a_key_never_has_two_open_at_once(server, threads):
         client = server.client(env={"SECRET": f"of-{key}"})
         if not made:
             close = client.close
-            client.close = lambda: (closing.set(), may_close.wait(), close())
+            client.close = lambda drain: (closing.set(), may_close.wait(), close())
         made.append((key, server.running()))
         return client
 
@@ -117,7 +117,7 @@ def test_a_failure_reaches_the_lessee_and_frees_the_place(server, pool_of):
         with pytest.raises(MCPProcessError, match="no database"):
             visit(pool, "a")
         server.clear("down")
-        with pytest.raises(TypeError, match="unhashable"):
+        with pytest.raises(MCPConfigError, match="hashable"):
             visit(pool, [])
         assert visit(pool, "a", timeout=0)
     with MCPPool({"none": None}.__getitem__, max_size=1) as pool:

@@ -41,7 +41,7 @@ def names(view):
     return [tool.name for tool in view.list_tools()]
 
 
-GIT = SimpleNamespace(spec=SimpleNamespace(prefix="git_"), redact=Redactor())
+PREFIXED = SimpleNamespace(spec=SimpleNamespace(prefix="git_"), redact=Redactor())
 
 
 class Fixed:
@@ -51,7 +51,7 @@ class Fixed:
         self.offer(**schemas)
 
     def offer(self, **schemas):
-        tools = [Tool(ToolSpec(name, "git", "", schema), GIT) for name, schema in schemas.items()]
+        tools = [Tool(ToolSpec(name, "git", "", schema), PREFIXED) for name, schema in schemas.items()]
         self._catalog = Catalog({tool.spec.name: tool for tool in tools}, {"git": ServerInfo(True)})
 
     def catalog(self):

@@ -110,7 +110,7 @@ def test_a_pattern_that_matches_nothing_warns_with_the_real_names(faulty, caplog
     entries = {"a": faulty({"tools": ["one"]}).entry, "b": faulty({"tools": ["two"]}).entry}
     with MCPClient(servers=entries, include=["one", "b_*", "tree"]) as client:
         assert names(client) == ["a_one", "b_two"]
-    assert caplog.messages == ["The include pattern 'tree' matches no tool tools=['a_one', 'b_two']"]
+    assert caplog.messages == ["The include pattern 'tree' matches no tool. Available: a_one, b_two."]
 
 
 async def refuse_later(call):
