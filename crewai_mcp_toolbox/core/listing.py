@@ -67,6 +67,8 @@ class Listing:
             allowed = _allowed(server, offered)
             changes = {} if self.guard is None else self.guard.changes(server, [tool.listed for tool in allowed])
             instructions = "" if None in changes else server.instructions
+            if server.spec.config.mask_secrets:  # they are meant for a model's prompt
+                instructions = server.redact.within(instructions)
             infos[server.name] = ServerInfo(server.tools is not None, frozenset(server.capabilities), instructions)
             for name, tool in offered.tools.items():
                 if why := _why_withheld(server, tool, tool in allowed, changes.get(tool.listed.name)):

@@ -48,7 +48,8 @@ class Selected(Wrapper):
         wanted = self._selection
         idle = [pattern for pattern in (*(wanted.include or ()), *wanted.exclude) if not inner.matching(pattern)]
         for pattern in idle:
-            alert("The pattern {pattern!r} of select() matches no tool", pattern=pattern, tools=list(inner.tools)[:200])
+            hint = suggest(pattern, list(inner.tools)[:200])
+            alert("The pattern {pattern!r} of select() matches no tool. {hint}", pattern=pattern, hint=hint)
         if wanted.read_only and not kept and not idle:
             alert("select(read_only=True) leaves no tools, as none has readOnlyHint. Select them by name instead")
 

@@ -238,12 +238,16 @@ def test_progress_renews_per_call_timeout_up_to_the_hard_limit():
         assert "within tool_execution_timeout" in tools["work"].run(steps=45, pause=0.1).message
 
 
-def test_a_batch_asks_a_bounded_number_of_sync_approvals_and_any_number_of_async_ones(faulty):
+def test_calls_that_wait_for_a_person_hold_up_no_other(memory):
     waiting, release = [], threading.Event()
-    with faulty().client(approve=lambda call: waiting.append(call) or release.wait()) as client:
-        futures = [client.submit("echo") for _ in range(200)]
-        until(lambda: len(waiting) == 32 and client.status())
-        assert [thread.name for thread in threading.enumerate()].count("mcp-helper") < 40
+
+    def ask(call):
+        return call.tool.name == "fail" or waiting.append(call) or release.wait()
+
+    with memory().client(approve=ask, middleware=[lambda call, proceed: proceed(call)]) as client:
+        futures = [client.submit("echo") for _ in range(100)]
+        until(lambda: len(waiting) == 100)
+        assert "it failed" in str(client.submit("fail").exception(10))
         release.set()
         assert all(future.result().text for future in futures)
 
@@ -256,7 +260,7 @@ def test_a_batch_asks_a_bounded_number_of_sync_approvals_and_any_number_of_async
                 everyone.set()
             return await everyone.wait()
 
-        async with faulty().client(approve=approve) as client:
+        async with memory().client(approve=approve) as client:
             return await client.acall_many([("echo", {})] * 100)
 
     assert {result.text for result in asyncio.run(main())} == {"{}"}

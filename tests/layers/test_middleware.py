@@ -165,29 +165,35 @@ def test_a_call_cancelled_inside_it_is_never_sent(faulty):
     assert server.calls() == []
 
 
-def test_a_batch_holds_a_bounded_number_of_threads_and_nested_batches_do_not_deadlock(faulty):
-    most = []
+def test_a_batch_holds_a_bounded_number_of_threads_and_nested_batches_do_not_deadlock(memory, monkeypatch):
+    monkeypatch.setattr("crewai_mcp_toolbox.supervision.server.MOST_CALLS", 4)
+    inside, most = [], []
 
     def nested(call, proceed):
-        if call.tool.name == "count":
-            most.append(threading.active_count())
-            client.call_many([("echo", {})])
+        if call.tool.name == "echo":
+            inside.append(call)
+            most.append(len(inside))
+            client.call_many([("fail", {})])
+            inside.pop()
         return proceed(call)
 
-    before = threading.active_count()
-    with faulty(PLAN).client(middleware=[nested], approve=lambda call: True) as client:
-        assert all(result.text == "{}" for result in client.call_many([("count", {})] * 300))
-    assert max(most) - before < 140
+    with memory().client(middleware=[nested], approve=lambda call: True) as client:
+        assert all(result.text == "{}" for result in client.call_many([("echo", {})] * 40))
+    assert 1 < max(most) <= 4
 
 
-def test_the_wait_for_a_thread_is_part_of_the_calls_time(faulty):
-    server = faulty(PLAN)
-    with server.client(middleware=[passing]) as client:
-        holders = [client.submit("sleep") for _ in range(32)]
-        until(lambda: len(server.calls()) == 32)
-        with pytest.raises(MCPTimeoutError, match=r"no thread free.*Nothing was sent"):
-            client.submit("echo", timeout=0.1).result()
-        assert all(future.cancel() for future in holders) and client.submit("count").result().text == "{}"
+def test_the_wait_for_a_thread_is_part_of_the_calls_time(memory, monkeypatch):
+    monkeypatch.setattr("crewai_mcp_toolbox.supervision.server.MOST_CALLS", 4)
+    server, entered, release = memory(), [], threading.Event()
+    with server.client(
+        middleware=[lambda call, proceed: entered.append(1) or (release.wait() and proceed(call))]
+    ) as client:
+        holders = [client.submit("fail") for _ in range(4)]
+        until(lambda: len(entered) == 4)
+        with pytest.raises(MCPTimeoutError, match=r"no room.*Nothing was sent"):
+            client.submit("echo", timeout=0.05).result()
+        release.set()
+        assert all(future.exception() for future in holders) and client.submit("echo", {"a": 1}).result()
     assert ("echo", {}) not in server.calls()
 
 
