@@ -52,7 +52,7 @@ class MCPToolAdapter(base.Adapter[BaseTool]):
 
 
 class _Turns:
-    """LangGraph starts each call of a turn as a task of its own. The state that it gives a tool shows the whole turn."""
+    """LangGraph starts each call of a turn as a task of its own. A tool's state shows the whole turn."""
 
     def __init__(self, client: MCPView) -> None:
         self.client = client

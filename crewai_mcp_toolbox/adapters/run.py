@@ -60,7 +60,7 @@ class AgentRun(Requester):
     def why_given_up(self) -> str | None:
         if self.pause is not None:
             return "its run is waiting for a person"
-        return super().why_given_up() or (self.parent and self.parent.why_given_up())
+        return super().why_given_up() or (self.parent.why_given_up() if self.parent else None)
 
     def restart(self) -> None:
         """Begin another attempt. Each write so far will answer one identical call."""

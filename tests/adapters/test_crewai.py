@@ -14,7 +14,7 @@ from crewai.project import CrewBase, agent, crew, task
 from crewai.tools import BaseTool
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from crewai_mcp_toolbox import MCPConfigError, MCPToolSet
+from crewai_mcp_toolbox import MCPToolSet
 from support import CALCULATOR, run_python, until
 
 TEXT = {"type": "string"}

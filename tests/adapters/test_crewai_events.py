@@ -115,7 +115,7 @@ def test_no_secret_is_in_an_event(faulty, heard, tmp_path):
     tailor = {"result": {"pin": {"key": pinned}}}
     arguments = [*server.args, "--token", in_argument]
     with MCPToolSet(server.entry["command"], arguments, env={"API_KEY": SECRET}, tailor=tailor) as tools:
-        assert SECRET in tools["env"].run()
+        assert "[secret:API_KEY]" in tools["env"].run()
         tools["error"].run(message=f"bad key {SECRET}")
         tools["result"].run(result={"content": []})
         tools["big"].run(size=10**6, padding="x" * 10**6)

@@ -7,6 +7,7 @@ import pickle
 import shlex
 import sys
 
+import httpx
 import pytest
 from crewai import Agent, Crew, Task
 from crewai.mcp import MCPServerHTTP, MCPServerSSE, MCPServerStdio
@@ -27,7 +28,7 @@ from crewai_mcp_toolbox import (
 )
 from crewai_mcp_toolbox.adapters.crewai.entries import close_shared
 from crewai_mcp_toolbox.settings.views import matches
-from support import SDKServer, run_python
+from support import SDKServer, run_python, until
 
 SECRET = "sk-a-secret-of-the-server"
 TOOLS = {"tools": ["echo", "deleteFile", "get-sum"]}
@@ -80,6 +81,16 @@ def test_one_server_serves_kickoffs_copies_and_equal_entries(faulty, llm, agent)
         llm.steps = [ECHO]
         assert each.kickoff().raw.endswith('{"n": 1}')
     assert (len(server.launches()), len(server.calls())) == (1, 5)
+
+
+def test_the_servers_of_agents_that_are_gone_do_not_pile_up(memory, agent):
+    server = memory()
+    kept = agent({**server.entry, "env": {"API_KEY": "kept"}})
+    offered(kept)
+    for n in range(12):
+        offered(agent({**server.entry, "env": {"API_KEY": f"key-{n}"}}))
+    until(lambda: gc.collect() >= 0 and len(server.running()) == 1 + 8)
+    assert offered(kept) and server.launches == 13
 
 
 def test_an_agents_own_kickoffs_do_not_pile_up_tools(faulty, llm, agent):
@@ -213,13 +224,15 @@ def test_a_checkpoint_holds_no_secret_and_resumes_on_the_same_servers(faulty, ll
     assert shown(llm.requests[-1]) == ["echo", "get_sum"]
 
     other = agent({**entry, "env": {"API_KEY": "another tenant's"}})
+    assert other.mcps != crew.agents[0].mcps and offered(restored.agents[0]) == ["echo", "get_sum"]
+    twin = agent({**entry, "exclude": []})
     with pytest.raises(MCPConfigError, match="Several agents match"):
         offered(restored.agents[0])
     lone = Agent(role="R", goal="G", backstory="B", llm=llm.crewai(), mcps=["".join(agent(entry, role="Gone").mcps[0])])
     gc.collect()
     with pytest.raises(MCPConfigError, match="Build that agent"):
         offered(lone)
-    assert other.mcps == crew.agents[0].mcps
+    assert twin.mcps == crew.agents[0].mcps
 
 
 @pytest.mark.slow
@@ -268,6 +281,11 @@ def test_crewais_objects_keep_their_settings():
     sse = target(MCPServerSSE(url="http://127.0.0.1:1/events", headers={"x-key": "1"}))
     assert (sse.transport, sse.headers) == ("sse", {"x-key": "1"})
     assert target(MCPServerStdio(command="x", env={"A": "1"}), inherit_env=True).env == {"A": "1"}
+
+    class Later(MCPServerHTTP):  # releases before 1.15.52 lack the field
+        auth: object = None
+
+    assert target(Later(url="http://127.0.0.1:1/mcp", auth=(auth := httpx.BasicAuth("a", "b")))).auth is auth
     with pytest.raises(MCPConfigError, match="env is given both"):
         target(MCPServerStdio(command="x", env={"A": "1"}), env={"B": "2"})
 

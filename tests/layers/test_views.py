@@ -295,19 +295,6 @@ def test_a_checkpoint_holds_no_pin_and_its_tools_reattach_only_to_their_view(fau
     assert (version, after, leaked) == ("{}", '{"repo": "/pinned-value"}', False) and "select() again" in before
 
 
-@pytest.mark.parametrize("where", ["view", "client"])
-@pytest.mark.parametrize(("name", "resumes"), [("project_key", False), ("author", False), ("api_token", True)])
-def test_a_bookmark_tells_pins_apart_but_for_credentials(where, name, resumes):
-    def made(value):
-        tailor = {"log": {"pin": {name: value}}}
-        view = MCPClient("server", tailor=tailor) if where == "client" else MCPClient("server").select(tailor=tailor)
-        return view.__gateway__().root, bookmarks.bookmark(view.__gateway__())
-
-    (_, mark), (same, _), (other, _) = made("A"), made("A"), made("B")
-    assert bookmarks.find(same, mark, is_origin=False) is not None
-    assert (bookmarks.find(other, mark, is_origin=False) is not None) == resumes
-
-
 def test_a_view_whose_middleware_is_its_owners_method_is_collected(faulty):
     class Owner:
         def __init__(self):

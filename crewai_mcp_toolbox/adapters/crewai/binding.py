@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from crewai.agents.tools_handler import ToolsHandler
 from crewai.context import get_current_task_id
@@ -26,7 +26,7 @@ from .tool import MCPTool, current_conversation
 
 def bind_next_executor() -> None:
     if not isinstance(provider := get_provider(), _ExecutorFinder):
-        set_provider(_ExecutorFinder(provider))
+        set_provider(cast(Any, _ExecutorFinder(provider)))
 
 
 class _ExecutorFinder:
@@ -95,7 +95,7 @@ class _Binding:
             work, restarts = (task, task.start_time), private.restarts_of(task)
         if run is None or run.why_given_up() or work[0] is not self._work[0] or work[1] != self._work[1]:
             outer = current_conversation.get()
-            run = _CrewRun(executor.agent, task, outer and outer.run)
+            run = _CrewRun(executor.agent, task, outer.run if outer else None)
         elif (self._failed or restarts != self._restarts) and not private.continues_conversation(executor):
             run.restart()
         run.task = executor.task

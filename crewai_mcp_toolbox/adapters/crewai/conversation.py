@@ -63,7 +63,7 @@ class Conversation:
 
     def native_tools(self) -> private.NativeTools:
         """CrewAI is given only the names of our tools, since it would build a model for each and make it strict."""
-        given = [
+        given: list[Any] = [
             SimpleNamespace(name=tool.name, description=tool.description, run=None, tool=tool)
             if isinstance(tool, MCPTool) and providers.sends_plain(self.llm, tool)
             else tool
@@ -102,9 +102,9 @@ class Conversation:
             self._read_calls(reply)
         elif isinstance(reply, str) and not options.get("tools"):
             reply = _without_invented_result(reply, messages)
-            action = format_answer(reply)
-            is_action = isinstance(action, AgentAction)
-            self._written = [(sanitize_tool_name(action.tool), _decoded(action.tool_input))] if is_action else []
+            self._written = []
+            if isinstance(action := format_answer(reply), AgentAction):
+                self._written = [(sanitize_tool_name(action.tool), _decoded(action.tool_input))]
         return reply
 
     def _tell_of_calls(self, messages: list[Any]) -> None:
@@ -231,10 +231,10 @@ def _replaced_servers(sessions: Sessions, uses: list[ToolUse]) -> list[str]:
     used = [((use.tool.mcp_client, server), gateway_of(use.tool.view), n) for use in uses for server, n in use.sessions]
     for key, gateway, session in used:
         sessions.setdefault(key, (gateway, session))
-    replaced = [
+    replaced = [  # only whoever removes an entry names its server, since a plan's steps run at once
         key
         for key, (gateway, was) in sessions.copy().items()
-        if gateway.session_of(key[1]) not in (was, None) and sessions.pop(key, None)  # a plan's steps run at once
+        if gateway.session_of(key[1]) not in (was, None) and sessions.pop(key, None) is not None
     ]
     for key, gateway, session in used:
         if key in replaced and session == gateway.session_of(key[1]):

@@ -6,7 +6,7 @@ each event into a program that has asked for none.
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass
@@ -123,6 +123,7 @@ class Announcer(Subscriber):
         (fields, context), mask = self._calls.pop(request.call.id), _redactor(request)
         now, seconds = datetime.now(), monotonic() - request.call.deadline.began
         fields["started_at"] = now - timedelta(seconds=seconds)
+        kind: Callable[..., crewai.MCPEvent]
         if isinstance(outcome, ToolResult):
             kind, key, text = crewai.MCPToolExecutionCompletedEvent, "result", outcome.text
             fields.update(completed_at=now, execution_duration_ms=seconds * 1000)
@@ -138,7 +139,8 @@ class Announcer(Subscriber):
 
         def emit(replacement: str | None) -> None:
             shown = mask((text if replacement is None else replacement)[:_MOST_MASKED])
-            self._emit(context, kind(**fields, **{key: encodable(shorten(shown, _MOST_SHOWN))}))
+            fields[key] = encodable(shorten(shown, _MOST_SHOWN))
+            self._emit(context, kind(**fields))
 
         if isinstance(use := request.call.requester, ToolUse) and use.after_hooks is not None:
             use.after_hooks.append(emit)

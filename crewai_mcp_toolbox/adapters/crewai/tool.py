@@ -135,7 +135,7 @@ class MCPTool(BaseTool):
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         """The copy calls the same servers, as CrewAI's own copies of an agent do."""
         copied = type(self)(**copy.deepcopy(self._fields(), memo))
-        copied._client, copied._factory = self._client, self._factory
+        copied._client, copied._factory = self._client, self._factory  # noqa: SLF001
         return copied
 
     # For the rest of this adapter
