@@ -3,6 +3,8 @@
 Spans and metrics follow OpenTelemetry's conventions for MCP. No argument, result or error text goes into any of these.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from time import monotonic
 from typing import Any
@@ -14,6 +16,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from ..core.source import Request, Wrapper
 from ..exceptions import MCPToolExecutionError
 from ..helpers.metrics import SCOPE, SERVER, Instruments, instruments
+from ..helpers.names import spellings
 from ..settings import Program, ServerSpec, Setup
 from ..values.results import ToolResult
 from ..version import __version__
@@ -42,13 +45,7 @@ class Reported(Wrapper):
         server = {SERVER: attempt.server}
         facts = {"mcp.method.name": "tools/call", "gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
         attributes: dict[str, Any] = {**facts, **server, **_network(request.call.settings)}
-        with tracer.start_as_current_span(
-            f"tools/call {name}",
-            kind=trace.SpanKind.CLIENT,
-            attributes=attributes,
-            record_exception=False,  # its text may quote arguments or a result
-            set_status_on_exception=False,
-        ) as span:
+        with _span(tracer, request, attributes) as (span, kept):
             context: dict[str, str] = {}
             _propagator.inject(context)
             if meters:
@@ -62,12 +59,35 @@ class Reported(Wrapper):
             finally:
                 if attempt.protocol_version:
                     attributes["mcp.protocol.version"] = attempt.protocol_version
-                span.set_attributes(attributes)
+                span.set_attributes({**attributes, **kept})
                 if attempt.sent and attempt.request_id is not None:
                     span.set_attribute("jsonrpc.request.id", str(attempt.request_id))
                 if meters:
                     meters.in_flight.add(-1, server)
                     meters.duration.record(monotonic() - (attempt.left_at or attempt.began), attributes)
+
+
+@contextmanager
+def _span(
+    tracer: trace.Tracer, request: Request, attributes: dict[str, Any]
+) -> Iterator[tuple[trace.Span, dict[str, Any]]]:
+    """The call's span, and the attributes of it that must stay. A framework's span of this very call is shared."""
+    outer = trace.get_current_span()
+    known = getattr(outer, "attributes", None) or {}  # the API cannot read them, but the SDK's spans can
+    if outer.is_recording() and known.get("gen_ai.operation.name") == "execute_tool" and "mcp.method.name" not in known:
+        names = {each for name in request.call.tool.names for each in spellings(name)}
+        if known.get("gen_ai.tool.name") in (None, "call_mcp_tool", *names):
+            outer.set_attribute("mcp.method.name", "tools/call")  # so that any further call gets a span of its own
+            yield outer, {key: value for key, value in known.items() if key in attributes}
+            return
+    with tracer.start_as_current_span(
+        f"tools/call {request.tool.listed.name}",
+        kind=trace.SpanKind.CLIENT,
+        attributes=attributes,
+        record_exception=False,  # its text may quote arguments or a result
+        set_status_on_exception=False,
+    ) as span:
+        yield span, {}
 
 
 @lru_cache(4)

@@ -118,3 +118,12 @@ def test_with_no_provider_of_the_users_nothing_is_added(server, monkeypatch, pro
     with server.client() as client:
         client.call_tool("work")
     assert "traceparent" not in server.journal("call")[0]["meta"] and not (observed and observed.spans())
+
+
+@pytest.mark.parametrize(("outer_tool", "spans"), [("echo", 1), ("run_mcp_script", 2)])
+def test_a_frameworks_span_of_the_same_call_is_shared(memory, observed, outer_tool, spans):
+    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": outer_tool}
+    with memory().client() as client, observed.tracer.start_as_current_span("execute_tool", attributes=attributes):
+        client.call_tool("echo")
+    assert len(observed.spans()) == spans and observed.spans()[0].attributes["mcp.method.name"] == "tools/call"
+    assert observed.spans()[-1].attributes["gen_ai.tool.name"] == outer_tool
