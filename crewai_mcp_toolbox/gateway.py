@@ -15,7 +15,7 @@ from functools import cached_property, partial, reduce
 from typing import Any, TypeVar
 
 from .core.call import Call, Subscriber
-from .core.catalog import Catalog
+from .core.catalog import Catalog, Tool
 from .core.engine import Engine
 from .core.lifecycle import Lifecycle
 from .core.servers import ServerTools
@@ -25,7 +25,8 @@ from .helpers.threads import settle
 from .layers.checks import Checked
 from .layers.for_model import ModelResults, ModelTools
 from .layers.middleware import Middleware
-from .layers.paging import Paged, Pages
+from .layers.paging import Paged
+from .layers.references import ResultStore
 from .layers.reporting import Reported
 from .layers.resource_tools import ResourceTools
 from .layers.search import Finder, Searchable
@@ -53,7 +54,7 @@ class Gateway:
         self._searching = next((step for step in steps if isinstance(step, Searching)), None)
         self.finder = Finder(ModelTools(real), self._searching.embed if self._searching else None)
         self.source = real if self._searching is None else Searchable(self.finder.source, self.finder, self._searching)
-        self.pages: Pages = Pages() if parent is None else parent.pages
+        self.results: ResultStore = ResultStore() if parent is None else parent.results
         self.id = secrets.token_hex(8)  # by which a checkpoint names this view
         self.bookmarked: dict[str, tuple[Step, ...]] = {}  # of a client: the views so named, by id
         self._verified: Engine | None = None
@@ -90,10 +91,10 @@ class Gateway:
     @cached_property
     def model_source(self) -> Source:
         """The same tools as an adapter hands them to a model."""
-        source: Source = ModelResults(self.finder.source)
+        source: Source = ModelResults(self.finder.source, self.results)
         if self._searching is not None:
             source = Searchable(source, self.finder, self._searching)
-        return Paged(source, self.lifecycle, self.pages)
+        return Paged(source, self.lifecycle, self.results)
 
     # What a reader may know. None of it waits, or starts anything.
 
@@ -186,6 +187,13 @@ class Gateway:
         await engine.run(caller, engine.fleet.refresh if refresh else engine.fleet.catch_up)
         return await self.catalog(caller)
 
+    async def best_tools(self, task: str, caller: Caller) -> list[Tool]:
+        """Of a searchable view, the tools that fit a task's text best. Any other view lists all its tools anyway."""
+        if self._searching is None:
+            return []
+        await self.catalog(caller)
+        return await self.finder.find(task, self._searching.limit, caller)
+
     async def record_lock(self, caller: Caller) -> Lock:
         """What a lock file is to hold. Raises the error of a server that is down."""
 
@@ -265,8 +273,9 @@ class Gateway:
             raise MCPToolInputError(str(inputs))
         self.verify()
         if (tool := source.catalog().get(call.name)) is None:
-            await call.engine.run(caller, call.engine.fleet.catch_up)
-            tool = source.catalog().find(call.name)
+            if call.name not in source.catalog().unlisted:
+                await call.engine.run(caller, call.engine.fleet.catch_up)
+            tool = source.catalog().find(call.name, unlisted=call.repair)
         if plainer is not None and tool.schema.errors(inputs.arguments):
             inputs = inputs._replace(arguments=plainer)
         return await call.send(caller, source, tool, inputs)

@@ -21,3 +21,22 @@ def showing(data, mime_type="image/png"):
 def times_sent(data, request):
     text = json.dumps(request)
     return max(text.count(data), text.count(data.replace("+", "-").replace("/", "_")))  # Gemini's alphabet
+
+
+def pdf(*pages):
+    """A PDF with one line of text on each page."""
+    from pypdf import PdfWriter
+    from pypdf.generic import DictionaryObject, NameObject, StreamObject
+
+    def named(**items):
+        return DictionaryObject({NameObject(f"/{key}"): value for key, value in items.items()})
+
+    writer, file = PdfWriter(), io.BytesIO()
+    font = named(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
+    for text in pages:
+        page, content = writer.add_blank_page(600, 800), StreamObject()
+        content.set_data(f"BT /F 12 Tf 50 700 Td ({text}) Tj ET".encode())
+        page.update(named(Resources=named(Font=named(F=font))))
+        page.replace_contents(content)
+    writer.write(file)
+    return file.getvalue()

@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -21,7 +21,7 @@ from ..runtime.dispatch import Caller, Limits, LoopError, current_call
 from ..settings import ServerSpec, Setup
 from ..supervision import Server, Unsent
 from ..values.events import CallFinished, Event, Progress
-from ..values.results import ToolResult
+from ..values.results import Content, ToolResult
 from .catalog import NO_SERVER, Tool
 from .source import NOTHING, Attempt, Inputs, Request, Source
 
@@ -42,6 +42,8 @@ class Requester:
 
     agent: Any = None
     task: Any = None
+    page_chars: int | None = None
+    """How much of a result its model can take at once. A program has no limit, and is shown no references."""
 
     def __init__(self) -> None:
         self.calls: set[Call] = set()  # those under way
@@ -56,6 +58,13 @@ class Requester:
     def why_given_up(self) -> str | None:
         """It is asked as a call begins, and on the worker just before anything is sent. It must not block."""
         return self._reason
+
+    def offer(self, tools: Sequence[Tool]) -> None:
+        """A result points the model to these unlisted tools: what a search has found, or the reader of pages."""
+
+    def takes_file(self, pdf: Content) -> bool:
+        """Whether its model will get this PDF itself, and so needs no text of it."""
+        return False
 
     def around(self, request: Request, proceed: Callable[[], Awaitable[ToolResult]]) -> Awaitable[ToolResult]:
         """Runs around each call to a real tool, above all middleware. Its own time counts against no timeout."""

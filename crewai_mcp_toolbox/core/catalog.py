@@ -94,9 +94,9 @@ class Catalog:
         spelt = [tool for tool in self._by_spelling.get(name, ()) if name in spellings(tool.spec.name)]
         return spelt[0] if len(spelt) == 1 else None
 
-    def find(self, name: str) -> Tool:
-        """As ``get``, but it raises MCPToolNotFoundError."""
-        if (tool := self.get(name)) is not None:
+    def find(self, name: str, *, unlisted: bool = False) -> Tool:
+        """As ``get``, but it raises MCPToolNotFoundError. A model may call an ``unlisted`` tool that it was offered."""
+        if (tool := self.get(name) or (self.unlisted.get(name) if unlisted else None)) is not None:
             return tool
         server, why = self.absent.get(name, (None, ""))
         words = f"Tool {name!r} of server {server!r} {why}." if server else f"There is no tool {shorten(name)!r}."

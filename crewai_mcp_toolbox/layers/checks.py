@@ -64,7 +64,8 @@ class Checked(Wrapper):
             raise MCPConnectionError(
                 f"Server {name!r} was removed while the call waited. Nothing was sent.", server=name
             )
-        shown = call.source.catalog().find(call.tool.spec.name)  # so an error names only what the caller can see
+        # In the caller's own catalog, so that an error names only what the caller can see.
+        shown = call.source.catalog().find(call.tool.spec.name, unlisted=True)
         if tool is None or tool.server is not call.server or shown.pinned != call.tool.pinned:
             raise _changed_error(call)
         if digest(shown.real.spec) != digest(tool.spec):

@@ -7,16 +7,15 @@ from typing import Any
 
 from ..core.call import Call
 from ..core.catalog import Catalog, DerivedTool, Tool, input_error
-from ..core.source import Request, Wrapper
+from ..core.source import Request, Source, Wrapper
 from ..exceptions import MCPToolExecutionError
 from ..helpers.redaction import find_mask
 from ..helpers.text import cut, encodable_within
 from ..protocol.errors import MAX_ERROR_CHARS
 from ..schema.values import is_small
 from ..values.results import Content, ToolResult, ToolSpec
+from .references import ResultStore
 from .rendering import for_model, is_plain
-
-Mask = Callable[[Any], Any]
 
 
 class ModelTools(Wrapper):
@@ -44,25 +43,30 @@ class ModelTools(Wrapper):
 class ModelResults(Wrapper):
     """It also lets a call's requester have its say, so that a result which that replays is treated as a fresh one."""
 
+    def __init__(self, inner: Source, store: ResultStore) -> None:
+        super().__init__(inner)
+        self._store = store
+
     async def call(self, request: Request) -> ToolResult:
-        call, config = request.call, request.call.settings.config
-        if config.mask_secrets and (mask := await _light(request, find_mask, request.arguments)):
+        call, spec = request.call, request.tool.spec
+        try:
+            arguments = await _light(request, self._store.expand, request.arguments)
+        except ValueError as error:
+            raise input_error(spec.name, str(error), spec.server) from None
+        if arguments is not request.arguments:
+            request = request.replace(arguments=arguments)
+        if call.settings.config.mask_secrets and (mask := await _light(request, find_mask, arguments)):
             faults = (
                 f"{mask} stands for a secret that you were not shown, and would be written in its place. "
                 "Leave that text out, or change only the parts around it"
             )
-            raise input_error(request.tool.spec.name, faults, request.tool.spec.server)
+            raise input_error(spec.name, faults, spec.server)
         try:
             result = await (self.inner.call(request) if call.requester is None else self._requested(request))
         except MCPToolExecutionError as error:
             await _reword(error, request)
             raise
-        result = await _shown(result, request)
-        return (
-            result
-            if config.max_result_chars is None
-            else replace(result, text=cut(result.text, config.max_result_chars))
-        )
+        return await _shown(result, request)
 
     async def _requested(self, request: Request) -> ToolResult:
         call = request.call

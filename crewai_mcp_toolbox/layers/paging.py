@@ -1,23 +1,27 @@
-"""Long results in pages, and the tool with which a model reads the rest."""
+"""Fits a result to a model: long text in pages, a PDF as text, and a reference to whatever it should not retype."""
 
-import secrets
-import sys
-import threading
-from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..core.catalog import Catalog, input_error, own_tool
+from ..core.call import Call
+from ..core.catalog import NO_SERVER, Catalog, input_error, own_tool
 from ..core.lifecycle import Lifecycle
 from ..core.source import Request, Source, Wrapper
-from ..values.results import ToolResult
+from ..helpers.text import cut
+from ..protocol.payloads import block_text
+from ..values.results import Content, ToolResult
 from .checks import checked_arguments
+from .for_model import masked
+from .references import SCHEME, ResultStore
+from .rendering import is_pdf, pdf_text
 
-MOST_BYTES = 64 * 1024 * 1024
-MOST_RESULTS = 1000
+PAGE_CHARS = 40_000
+"""What a model gets at once, unless its window or the config says otherwise."""
+_WORTH_A_REFERENCE = 2000  # characters
 _AROUND = 200  # characters shown on each side of a match in a long line
 
-_READER = own_tool(
+READER = own_tool(
     "read_mcp_result",
     "Read more of a long tool result: a page, or the lines that hold a text.",
     {
@@ -30,83 +34,110 @@ _READER = own_tool(
 )
 
 
-class Pages:
-    """The latest long results of one client. The newest is always kept, and the least recently read go first."""
-
-    def __init__(self) -> None:
-        self._texts: OrderedDict[str, tuple[str, int]] = OrderedDict()
-        self._bytes = 0
-        self._lock = threading.Lock()
-
-    def add(self, text: str, size: int) -> str:
-        """Returns its first page."""
-        handle = secrets.token_hex(8)
-        with self._lock:
-            self._texts[handle] = (text, size)
-            self._bytes += sys.getsizeof(text)
-            while len(self._texts) > MOST_RESULTS or (self._bytes > MOST_BYTES and len(self._texts) > 1):
-                self._bytes -= sys.getsizeof(self._texts.popitem(last=False)[1][0])
-        return _page(text, size, 1, f'handle="{handle}"')
-
-    def read(self, handle: str, page: int | None = None, find: str | None = None) -> str:
-        """Raises MCPToolInputError."""
-        with self._lock:
-            if handle not in self._texts:
-                raise input_error(
-                    _READER.spec.name, "handle: it is unknown or has expired, so run the first tool again"
-                )
-            self._texts.move_to_end(handle)
-            text, size = self._texts[handle]
-        if not find:
-            return _page(text, size, int(page or 1), f'handle="{handle}"')
-        found = _lines_with(text, find, size)
-        return _page(found, size, int(page or 1), "the same handle and find") if found else "No line holds that text."
-
-
 class Paged(Wrapper):
-    def __init__(self, inner: Source, lifecycle: Lifecycle, pages: Pages) -> None:
+    """The reader is listed if ``page_chars`` is set. Otherwise it is offered to a model with its first page."""
+
+    def __init__(self, inner: Source, lifecycle: Lifecycle, store: ResultStore) -> None:
         super().__init__(inner)
-        self._lifecycle, self._pages = lifecycle, pages
+        self._lifecycle, self._store = lifecycle, store
 
     def derive(self, inner: Catalog, before: Catalog) -> Catalog:
         setup = self._lifecycle.setup
-        pages = any(setup.settings_of(server).config.page_chars for server in inner.servers)
-        return inner.with_own([_READER]) if pages and inner.tools else inner
+        if inner.tools and any(setup.settings_of(server).config.page_chars for server in inner.servers):
+            return inner.with_own([READER])
+        return replace(inner, unlisted={**inner.unlisted, READER.spec.name: READER})
 
     async def call(self, request: Request) -> ToolResult:
-        if request.tool is _READER:
-            given: dict[str, Any] = await checked_arguments(_READER, request)
-            return ToolResult(await request.caller.compute(lambda: self._pages.read(**given)))
+        call = request.call
+        if request.tool is READER:
+            given: dict[str, Any] = await checked_arguments(READER, request)
+            return ToolResult(await request.caller.compute(lambda: self._read(**given)))
         result = await self.inner.call(request)
-        attempts = request.call.attempts  # they tell which server has answered, which a search's tool does not
-        size = self._lifecycle.setup.settings_of(
-            attempts[-1].server if attempts else request.tool.spec.server
-        ).config.page_chars
-        if size is None or len(result.text) <= size:
-            return result
-        return replace(result, text=self._pages.add(result.text, size))
+        # The attempts tell which server has answered, which call_mcp_tool itself does not.
+        config = self._lifecycle.setup.settings_of(call.attempts[-1].server if call.attempts else NO_SERVER).config
+        window = None if call.requester is None else call.requester.page_chars
+        size, text, notes = config.page_chars or window, result.text, list[str]()
+        if files := [block for block in result.content if block.data]:
+            text, notes = await request.caller.compute(self._with_files, call, text, files, window)
+        shown, handle = cut(text, config.max_result_chars), None
+        is_data = request.tool.spec.name != "search_mcp_tools"
+        if window and is_data and len(text) > min(_WORTH_A_REFERENCE, size or window):
+            handle = self._store.add(text, size or window)
+            notes.insert(0, _reference("this whole result", handle))
+        if size and len(shown) > size:
+            handle = handle if handle and shown is text else self._store.add(shown, size)
+            shown = _page_of(shown, size, 1, handle)
+            if call.requester is not None:
+                call.requester.offer([READER])
+        return result if shown is result.text and not notes else replace(result, text="\n".join([shown, *notes]))
+
+    def _with_files(self, call: Call, text: str, files: list[Content], window: int | None) -> tuple[str, list[str]]:
+        """The text with that of each PDF, and a note with each file's reference."""
+        notes = []
+        for block in files:
+            data, label = block.data or b"", block_text(block)
+            if is_pdf(block) and label in text and not (call.requester and call.requester.takes_file(block)):
+                text = text.replace(label, f"{label}\n{masked(call, pdf_text(data, call.deadline.remaining))}", 1)
+            if window and masked(call, as_text := data.decode("latin-1")) == as_text:
+                notes.append(_reference(f"{label} as base64", self._store.add(data, window)))
+            elif window:  # a mask in base64 would be written to a file unnoticed
+                notes.append(f"[{label} holds a secret, so it has no reference.]")
+        return text, notes
+
+    def _read(self, handle: str, page: int = 1, find: str | None = None) -> str:
+        handle = handle.removeprefix(SCHEME)
+        if (stored := self._store.get(handle)) is None:
+            raise input_error(READER.spec.name, "handle: it is unknown or has expired, so run the first tool again")
+        text, size = stored
+        if isinstance(text, bytes):
+            raise input_error(READER.spec.name, "handle: it is a file's, which can be passed on but not read")
+        if not find:
+            return _page_of(text, size, int(page), handle)
+        pages = _packed(_matches(text, find, size), size)
+        if not pages:
+            return "No line holds that text."
+        return _page(lambda: "\n".join(pages[int(page) - 1]), int(page), len(pages), "the same handle and find, and {}")
 
 
-def _page(text: str, size: int, number: int, again: str) -> str:
-    count = -(-len(text) // size)
+def _reference(what: str, handle: str) -> str:
+    return f"[To pass {what} to a tool, do not copy it, but give {SCHEME}{handle} as the argument.]"
+
+
+def _page_of(text: str, size: int, number: int, handle: str) -> str:
+    again = f'handle="{handle}", and {{}} or find=a text to look for'
+    return _page(lambda: text[(number - 1) * size : number * size], number, -(-len(text) // size), again)
+
+
+def _page(text: Callable[[], str], number: int, count: int, again: str) -> str:
     if number > count:
-        raise input_error(_READER.spec.name, f"page: expected at most {count}, got {number}")
-    piece = text[(number - 1) * size : number * size]
+        raise input_error(READER.spec.name, f"page: expected at most {count}, got {number}")
     if number == count:
-        return piece if count == 1 else f"{piece}\n[Page {number} of {count}, the last.]"
-    return (
-        f"{piece}\n[Page {number} of {count}. For more, call read_mcp_result with {again}, and page={number + 1}"
-        f"{' or find=a text to look for' if again.startswith('handle') else ''}.]"
-    )
+        return text() if count == 1 else f"{text()}\n[Page {number} of {count}, the last.]"
+    how = again.format(f"page={number + 1}")
+    return f"{text()}\n[Page {number} of {count}. For more, call read_mcp_result with {how}.]"
 
 
-def _lines_with(text: str, wanted: str, size: int) -> str:
-    """Each with the page that it is on. A long line, such as compact JSON, is shown only around each match."""
-    lines, end = [], 0
+def _matches(text: str, wanted: str, size: int) -> Iterator[str]:
+    """The lines that hold it, each with its page. A long line, such as compact JSON, is shown around each match."""
+    end = 0
     while (at := text.find(wanted, end)) >= 0:
-        earliest, latest = max(end, at - _AROUND), at + len(wanted) + _AROUND
+        earliest, after = max(end, at - _AROUND), at + len(wanted)
         start = text.rfind("\n", earliest, at) + 1 or earliest
-        end = text.find("\n", at + len(wanted), latest)
-        end = latest if end < 0 else end
-        lines.append(f"[page {at // size + 1}] {text[start:end]}")
-    return "\n".join(lines)
+        end = text.find("\n", after, after + _AROUND)
+        end = after + _AROUND if end < 0 else end
+        while (split := text.find(wanted, max(after, end - len(wanted) + 1), end + len(wanted) - 1)) >= 0:
+            end = split  # that match would be cut in two, so it begins the next excerpt
+        yield f"[page {at // size + 1}] {text[start:end]}"
+
+
+def _packed(lines: Iterator[str], size: int) -> list[list[str]]:
+    """Pages of whole lines."""
+    pages: list[list[str]] = []
+    room = 0
+    for line in lines:
+        if len(line) > room:
+            pages.append([])
+            room = size
+        pages[-1].append(line)
+        room -= len(line) + 1
+    return pages

@@ -1,8 +1,9 @@
 """The text that a model is to read of a result. No I/O."""
 
 import contextlib
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from email.message import Message
 from typing import Any
 
@@ -38,6 +39,27 @@ def for_model(result: ToolResult) -> ToolResult:
         for block in result.content:
             text = text if _is_for_model(block) else text.replace(block_text(block), "")
     return ToolResult(encodable(text), shown, result.structured, result.meta)
+
+
+def is_pdf(block: Content) -> bool:
+    """By the bytes, since servers mislabel files."""
+    return block.data is not None and block.data.startswith(b"%PDF-")
+
+
+def pdf_text(data: bytes, seconds_left: Callable[[], float]) -> str:
+    """The text of its pages, or a note on why there is none. It reads for as long as the call has time."""
+    import pypdf  # here, since most programs never get a PDF
+
+    texts: list[str] = []
+    try:
+        for page in (pages := pypdf.PdfReader(io.BytesIO(data)).pages):
+            if texts and seconds_left() <= 0:
+                texts.append(f"[There was time to read only {len(texts)} of the PDF's {len(pages)} pages.]")
+                break
+            texts.append(page.extract_text())
+    except Exception as error:  # pypdf raises many kinds for a broken or encrypted file
+        texts.append(f"[The PDF could not be read from page {len(texts) + 1} on ({type(error).__name__}).]")
+    return encodable("\n\n".join(texts).strip()) or "[The PDF has no text. It may be a scan.]"
 
 
 def _rendered(result: ToolResult) -> str:

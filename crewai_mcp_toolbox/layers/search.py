@@ -100,9 +100,12 @@ class Searchable(Wrapper):
 
     async def _search(self, request: Request) -> ToolResult:
         query = (await checked_arguments(_SEARCH, request))["query"]
+        tools = await self._finder.find(query, self._settings.limit, request.caller)
+        if request.call.requester is not None:
+            request.call.requester.offer(tools)
         found = [
             {"name": tool.spec.name, "description": tool.spec.description, "input_schema": plain_schema(tool.schema)}
-            for tool in await self._finder.find(query, self._settings.limit, request.caller)
+            for tool in tools
         ]
         return ToolResult(json.dumps(found, ensure_ascii=False) if found else "No tool matches. Try other words.")
 

@@ -7,8 +7,6 @@ from dataclasses import replace
 
 import pytest
 
-from crewai_mcp_toolbox import MCPToolInputError
-from crewai_mcp_toolbox.layers import paging
 from crewai_mcp_toolbox.layers.rendering import for_model
 from crewai_mcp_toolbox.protocol.payloads import tool_result
 
@@ -158,17 +156,3 @@ def test_pages_add_up_to_the_whole_in_views_too(faulty):
         assert read(handle=handle, find=".*") == "No line holds that text."
         assert "at most 3" in read(handle=handle, page=4).message and "unknown" in read(handle="1").message
         assert tools.client.call_tool("result", {"result": {"content": [text(whole)]}}).text == whole
-
-
-def test_the_store_is_bounded_and_a_long_line_is_shown_around_its_matches(monkeypatch):
-    monkeypatch.setattr(paging, "MOST_BYTES", 25_000)
-    pages = paging.Pages()
-    first, second, third = (
-        re.search(r'"(\w+)"', pages.add("x" * 5000 + "needle" + "y" * 5000, 900))[1] for _ in range(3)
-    )
-    with pytest.raises(MCPToolInputError, match="expired"):
-        pages.read(first)
-    assert (
-        pages.read(second, find="needle") == f"[page 6] {'x' * 200}needle{'y' * 200}"
-        and len({first, second, third}) == 3
-    )
