@@ -20,7 +20,9 @@ def with_stored_token(spec: ServerSpec) -> ServerSpec:
     if not isinstance(remote, Remote) or remote.auth is not None or _has_credentials(remote):
         return spec
     oauth = OAuth(on_url=_ended)
-    return replace(spec, target=replace(remote, auth=oauth)) if TokenStore(oauth, remote.url).load() else spec
+    return (
+        replace(spec, target=replace(remote, auth=oauth)) if TokenStore(oauth, remote.url, spec.name).load() else spec
+    )
 
 
 def login(setup: Setup, output: Output) -> bool:
@@ -33,7 +35,7 @@ def login(setup: Setup, output: Output) -> bool:
     target = replace(remote, auth=replace(oauth, on_url=partial(_show, output, spec.name)))
     with client_of(replace(setup, tailor=(), servers=(replace(spec, target=target, required=True, replicas=1),))):
         pass
-    signed_in = TokenStore(oauth, remote.url).load() is not None
+    signed_in = TokenStore(oauth, remote.url, spec.name).load() is not None
     output.note(f"Signed in to {spec.name}." if signed_in else f"No token was saved for {spec.name}.", "")
     return signed_in
 
@@ -43,7 +45,7 @@ def logout(setup: Setup, output: Output) -> bool:
     (spec,) = setup.servers
     remote, oauth = _account(spec)
     try:
-        had = TokenStore(oauth, remote.url).forget()
+        had = TokenStore(oauth, remote.url, spec.name).forget()
     except OSError as error:
         raise MCPConfigError(f"{error.filename} cannot be deleted ({error.strerror}). Delete it by hand.") from None
     output.note(f"Signed out of {spec.name}." if had else f"There is no token for {spec.name}.", "")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,6 +11,8 @@ from .config import check_seconds
 
 _LOOPBACK = re.compile(r"http://(localhost|127\.0\.0\.1):(?P<port>[1-9]\d{0,4})(/[^\s#]*)?")
 _TEXTS = ("client_id", "client_secret", "signing_algorithm", "client_metadata_url", "issuer", "redirect_uri")
+_OWN_PARAMS = ("response_type", "response_mode", "state", "code_challenge", "code_challenge_method")
+_ARGUMENT_PARAMS = ("client_id", "redirect_uri", "scope", "resource")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,8 @@ class OAuth:
     client_metadata_url: str | None = None
     issuer: str | None = None
     scope: str | None = None
+    resource: str | bool = True
+    authorize_params: Mapping[str, str] | None = field(default=None, repr=False, hash=False)
     redirect_port: int = 0
     redirect_uri: str | None = None
     on_url: Callable[[str], object] | None = field(default=None, repr=False)
@@ -58,6 +62,21 @@ class OAuth:
             raise MCPConfigError("OAuth client_metadata_url must be an https:// URL with a path.")
         if self.scope is not None and not isinstance(self.scope, str):
             raise MCPConfigError("OAuth scope must be one string, with spaces between the scopes.")
+        if not isinstance(self.resource, str | bool) or self.resource == "":
+            raise MCPConfigError("OAuth resource must be the value to send, or False to send none.")
+        if self.authorize_params is not None:
+            object.__setattr__(self, "authorize_params", _checked_params(self.authorize_params))
+
+
+def _checked_params(params: object) -> dict[str, str]:
+    if not isinstance(params, Mapping) or not all(isinstance(each, str) for pair in params.items() for each in pair):
+        raise MCPConfigError('OAuth authorize_params must be a dict of strings, such as {"access_type": "offline"}.')
+    for name in params:
+        if name in _ARGUMENT_PARAMS:
+            raise MCPConfigError(f"OAuth authorize_params cannot hold {name!r}. Pass OAuth({name}=...).")
+        if name in _OWN_PARAMS:
+            raise MCPConfigError(f"OAuth authorize_params cannot hold {name!r}, which the sign-in sets. Remove it.")
+    return dict(params)
 
 
 def _is_loopback(uri: str) -> bool:

@@ -31,6 +31,9 @@ class Issuer(ThreadingHTTPServer):
         self.callback, self.moved, self.requests = {"code": "code"}, {}, []
         self.generation, self.expired, self.only_forms = 0, False, False
         self.needs_scope, self.scope = None, ""  # what a call needs, and what the last token was asked for
+        self.keeps_tokens = False  # whether earlier access tokens stay valid, as those of several accounts do
+        self.registration, self.tokens = {}, {}  # added to those answers
+        self.refuse = lambda path, fields, headers: None  # may give an error for /register, /authorize or /token
         self.answering = threading.Event()  # cleared to hold up the token endpoint
         self.answering.set()
 
@@ -73,8 +76,11 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, issuer.resource)
         elif "oauth-authorization-server" in url.path:
             self.answer(200, {key: value for key, value in issuer.metadata.items() if value is not None})
+        elif error := issuer.refuse(url.path, fields, self.headers):
+            back = f"{fields.get('redirect_uri')}?{urlencode({**error, 'state': fields.get('state')})}"
+            self.answer(302, location=back) if url.path == "/authorize" else self.answer(400, error)
         elif url.path == "/register":
-            self.answer(201, {**fields, "client_id": "registered"})
+            self.answer(201, {**fields, "client_id": "registered", **issuer.registration})
         elif url.path == "/authorize":
             issuer.scope = fields.get("scope", "")
             back = urlencode({**issuer.callback, "state": fields["state"]})
@@ -92,15 +98,16 @@ class Handler(BaseHTTPRequestHandler):
         if form["grant_type"] == "refresh_token" and form["refresh_token"] != f"refresh-{issuer.generation}":
             return self.answer(400, {"error": "invalid_grant"})
         if form.get("code") == "wrong":
-            return self.answer(200, {"error": "bad_verification_code", "error_description": "secret-words"})
+            return self.answer(200, {"error": "bad_verification_code", "error_description": "The code is old."})
         issuer.generation, issuer.expired = issuer.generation + 1, False
         tokens = {f"{kind}_token": f"{kind}-{issuer.generation}" for kind in ("access", "refresh")}
         kind = "application/x-www-form-urlencoded" if issuer.only_forms else "application/json"
-        self.answer(200, {**tokens, "token_type": "bearer"}, kind)
+        self.answer(200, {**tokens, "token_type": "bearer", **issuer.tokens}, kind)
 
     def serve_mcp(self, message):
         needed = self.server.needs_scope
-        if self.server.expired or self.headers["authorization"] != f"Bearer access-{self.server.generation}":
+        valid = range(1 if self.server.keeps_tokens else self.server.generation, self.server.generation + 1)
+        if self.server.expired or self.headers["authorization"] not in [f"Bearer access-{n}" for n in valid]:
             self.answer(401)
         elif message.get("method") == "tools/call" and needed and needed not in self.server.scope.split():
             self.answer(403, **{"www-authenticate": f'Bearer error="insufficient_scope", scope="{needed}"'})

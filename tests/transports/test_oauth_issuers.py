@@ -215,6 +215,7 @@ def test_the_named_issuer_is_picked_from_several(issuer, connect):
     [
         ("metadata", {"authorization_response_iss_parameter_supported": True}, "without the iss"),
         ("callback", {"iss": "http://127.0.0.1/other"}, "came back from another authorization server"),
+        ("callback", {"iss": ""}, "came back from another authorization server"),
         ("metadata", {"issuer": "http://127.0.0.1/other"}, "names another issuer"),
         ("resource", {"resource": "http://127.0.0.1/other"}, "another resource"),
     ],
@@ -226,11 +227,10 @@ def test_no_code_is_exchanged_where_a_name_is_wrong(issuer, connect, part, chang
     assert issuer.asked("/token") == []
 
 
-def test_an_error_under_status_200_gives_its_code_alone(issuer, connect):
+def test_an_error_under_status_200_is_quoted(issuer, connect):
     issuer.callback["code"] = "wrong"
-    with pytest.raises(MCPConnectionError, match=r"\(200\) \(bad_verification_code\)") as caught:
+    with pytest.raises(MCPConnectionError, match=r"\(200\): 'bad_verification_code: The code is old.'"):
         connect().start()
-    assert "secret-" not in str(caught.value)
 
 
 @pytest.mark.parametrize(("methods", "warned"), [(["S256"], False), (["plain"], True), (None, True)])
@@ -295,6 +295,12 @@ def test_a_killed_process_leaves_no_lock(issuer, connect, tmp_path):
         {"redirect_uri": "https://app.example/callback"},
         {"redirect_uri": "http://localhost:99999/"},
         {"client_id": 7},
+        {"resource": ""},
+        {"resource": ["a"]},
+        {"authorize_params": "prompt=consent"},
+        {"authorize_params": {"max_age": 0}},
+        {"authorize_params": {"state": "fixed"}},
+        {"authorize_params": {"scope": "wider"}},
         {"client_metadata_url": "http://app.example/client.json"},
     ],
 )

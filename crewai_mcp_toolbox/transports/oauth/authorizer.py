@@ -18,8 +18,9 @@ from ...exceptions import MCPConnectionError
 from ...helpers.redaction import Redactor
 from ...helpers.threads import in_thread
 from ...settings.auth import OAuth
-from .issuer import Client, Endpoints, SignInError, Unavailable, discover
-from .sign_in import SignIn
+from .discovery import discover
+from .issuer import Client, Endpoints, SignInError, Unavailable
+from .sign_in import SignIn, resource_for
 from .store import Grant, TokenStore, expiry
 
 sign_in_pause: ContextVar[Callable[[], contextlib.AbstractContextManager[object]] | None] = ContextVar(
@@ -41,8 +42,8 @@ class Authorizer(httpx.Auth):
         self._name = name
         self._url = str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
         self._redact = redact
-        self._endpoints = Endpoints(tls, _STEP_SECONDS, _STEP_BYTES)
-        self._store = TokenStore(settings, url)
+        self._endpoints = Endpoints(tls, _STEP_SECONDS, _STEP_BYTES, redact)
+        self._store = TokenStore(settings, url, name)
         self._grant: Grant | None = None
         self._take(self._store.load())
         self._renewing = asyncio.Lock()
@@ -106,7 +107,12 @@ class Authorizer(httpx.Auth):
 
     async def _exchange(self, grant: Grant) -> bool:
         client = Client(grant.client_id, grant.client_secret or self._settings.client_secret, grant.auth_method)
-        form = {"grant_type": "refresh_token", "refresh_token": grant.refresh_token, "resource": grant.resource}
+        form = {
+            "grant_type": "refresh_token",
+            "refresh_token": grant.refresh_token,
+            "resource": resource_for(self._settings, grant.resource),
+            "scope": grant.scope if self._settings.resource is False else None,  # it then names the audience
+        }
         try:
             await in_thread(self._store.bind_secret, grant.issuer)
             tokens = await self._endpoints.tokens(grant.token_endpoint, client, form)
@@ -125,7 +131,7 @@ class Authorizer(httpx.Auth):
             raise self._failure(SignInError("nobody is at hand to sign in"), refusal)
         try:
             with pause():
-                found = await discover(self._endpoints, self._url, refusal, self._settings.issuer)
+                found = await discover(self._endpoints, self._url, refusal, self._settings)
                 await in_thread(self._store.bind_secret, found.issuer)
                 sign_in = SignIn(self._settings, self._name, self._url, self._endpoints, found)
                 await self._keep(await sign_in.run(self._scope(refusal, found.scope)))

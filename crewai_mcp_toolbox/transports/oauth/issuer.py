@@ -1,84 +1,61 @@
-"""The authorization server, or issuer: how it is found, and the requests that we send it.
-
-The models are ours because the SDK's add a slash to a bare origin, which then no longer equals the server's own name,
-and because they demand an authorization endpoint.
-"""
+"""Requests to an authorization server, or issuer: their limits, the token request, and how a refusal is told."""
 
 import base64
 import contextlib
 import re
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl, quote
 
 import httpx
-from mcp.client.auth import utils as sdk
-from mcp.shared.auth import OAuthToken
-from mcp.shared.auth_utils import check_resource_allowed
-from pydantic import AfterValidator, AnyHttpUrl, BaseModel, Field, ValidationError
 
+from ...helpers.redaction import Redactor, Secret
+from ...helpers.text import shorten
 from ...version import __version__
 from ..bodies import content_type
 from ..http import TooLarge, fetch
 
-Model = TypeVar("Model", bound=BaseModel)
-
 # Some token endpoints answer with a form unless asked for JSON, and firewalls refuse a request with no User-Agent.
 _HEADERS = {"accept": "application/json", "user-agent": f"crewai-mcp-toolbox/{__version__}"}
-_DISCOVERY_HEADERS = {"mcp-protocol-version": "2025-11-25"}  # revision 2025-03-26 asks for one
 _MOST_REDIRECTS = 5
+_SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "client_secret", "client_assertion")
+# The first pattern that is found in an issuer's error says which argument helps.
+_REMEDIES = {
+    r"invalid_target|AADSTS9010010|AADSTS901002|resource.{0,3} parameter": (
+        "Pass OAuth(resource=False) to leave the resource out, or give the one that the issuer expects"
+    ),
+    r"redirect.ur[il]": "Register the address, and pass it as OAuth(redirect_uri=...)",
+    r"scope": "Check OAuth(scope=...)",
+    r"client": "Check OAuth(client_id=..., client_secret=...)",
+    r"access_denied": "Sign in again and allow the access, or ask the account's administrator",
+    r"(login|consent|interaction)_required|parameter": "Check OAuth(authorize_params=...)",
+}
 
 
 class SignInError(Exception):
-    """The sign-in cannot go on, or the token endpoint gave no token."""
+    """The sign-in cannot go on."""
 
 
 class Unavailable(Exception):
     """No answer came, or one that says to try later. That is no reason to ask a person."""
 
 
-def _normal(url: str) -> str:
-    return str(AnyHttpUrl(url))
+class Refused(SignInError):
+    """The token endpoint gave no token. ``code`` is OAuth's name for the error."""
 
-
-def _checked(url: str) -> str:
-    _normal(url)
-    return url
-
-
-Address = Annotated[str, AfterValidator(_checked)]
-
-
-class ResourceMetadata(BaseModel):
-    """RFC 9728."""
-
-    resource: Address
-    authorization_servers: list[Address] = Field(min_length=1)
-    scopes_supported: list[str] | None = None
-
-
-class IssuerMetadata(BaseModel):
-    """RFC 8414."""
-
-    issuer: Address
-    token_endpoint: Address
-    authorization_endpoint: Address | None = None
-    registration_endpoint: Address | None = None
-    scopes_supported: list[str] | None = None
-    token_endpoint_auth_methods_supported: list[str] | None = None
-    code_challenge_methods_supported: list[str] | None = None
-    client_id_metadata_document_supported: bool | None = None
-    authorization_response_iss_parameter_supported: bool | None = None
+    def __init__(self, message: str, code: object) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 @dataclass(frozen=True)
-class Discovered:
-    issuer: str  # as a token file names it
-    metadata: IssuerMetadata
-    resource: str
-    scope: str | None  # what the servers suggest
+class Tokens:
+    access_token: str = field(repr=False)
+    refresh_token: str | None = field(repr=False)
+    expires_in: float | None
+    scope: str | None
 
 
 @dataclass(frozen=True)
@@ -97,6 +74,7 @@ class Endpoints:
     tls: Callable[[], ssl.SSLContext]
     seconds: float
     limit: int
+    redact: Redactor
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         """Follow a redirect only if it keeps the origin and the method. Raises Unavailable if no whole answer came."""
@@ -109,8 +87,8 @@ class Endpoints:
             request = following
         return response
 
-    async def tokens(self, url: str, client: Client, form: Mapping[str, str | None]) -> OAuthToken:
-        """Ask a token endpoint. Raises Unavailable if it is down or busy, and SignInError if it gives no token."""
+    async def tokens(self, url: str, client: Client, form: Mapping[str, str | None]) -> Tokens:
+        """Ask a token endpoint. Raises Unavailable if it is down or busy, and Refused if it gives no token."""
         data, headers = {**form, "client_id": client.id, "client_secret": client.secret}, {}
         if client.auth_method == "client_secret_basic":
             pair = f"{quote(client.id, safe='')}:{quote(data.pop('client_secret') or '', safe='')}"
@@ -121,10 +99,20 @@ class Endpoints:
         response = await self.send(httpx.Request("POST", url, data=given, headers=headers))
         if is_outage(response):
             raise Unavailable(f"{response.url.netloc.decode()} answered HTTP {response.status_code}")
-        try:
-            return OAuthToken.model_validate(fields(response) if response.is_success else {})
-        except ValueError:
-            raise SignInError(f"Token exchange failed {status(response)}. Check the arguments of OAuth(...)") from None
+        answer = fields(response)
+        if response.is_success and (tokens := _read_tokens(answer)):
+            return tokens
+        sent = [(key, value) for key, value in given.items() if key in _SECRET_FIELDS]
+        why = self.explain(answer, also=[*sent, ("client_secret", client.secret or "")])
+        raise Refused(f"Token exchange failed ({response.status_code}){why}", answer.get("error"))
+
+    def explain(self, answer: Mapping[str, Any], remedy: str | None = None, also: Iterable[Secret] = ()) -> str:
+        """The end of a message: the issuer's own words for its error, with secrets masked, and what helps."""
+        parts = [answer.get(key) for key in ("error", "error_description", "message")]
+        words = " ".join(self.redact(": ".join(part for part in parts if part and isinstance(part, str)), also).split())
+        fitting = (each for pattern, each in _REMEDIES.items() if re.search(pattern, words, re.IGNORECASE))
+        quoted = f": {shorten(words, 400)!r}" if words else ""
+        return f"{quoted}. {remedy or next(fitting, 'Check the arguments of OAuth(...)')}"
 
     async def _fetch(self, request: httpx.Request) -> httpx.Response:
         try:
@@ -138,44 +126,18 @@ class Endpoints:
         raise Unavailable(f"{request.url.netloc.decode()} {trouble}")
 
 
-async def discover(endpoints: Endpoints, url: str, refusal: httpx.Response, wanted_issuer: str | None) -> Discovered:
-    """Find the issuer of the server that refused a request to ``url``. Raises SignInError or Unavailable."""
-    places = sdk.build_protected_resource_metadata_discovery_urls(
-        sdk.extract_field_from_www_auth(refusal, "resource_metadata"), url
-    )
-    protected = await _first(endpoints, places, ResourceMetadata)
-    if protected and not check_resource_allowed(url, _normal(protected.resource)):
-        raise SignInError("its metadata describes another resource than this URL. Check the URL")
-    named = [_normal(each) for each in protected.authorization_servers] if protected else [origin(url)]
-    issuer = next((each for each in named if wanted_issuer is None or same_issuer(each, wanted_issuer)), None)
-    if issuer is None:
-        raise SignInError("it names another authorization server than OAuth(issuer=...). Check which is right")
-    places = sdk.build_oauth_authorization_server_metadata_discovery_urls(issuer if protected else None, url)
-    metadata = await _first(endpoints, places, IssuerMetadata) or IssuerMetadata(  # the paths of revision 2025-03-26
-        issuer=issuer, token_endpoint=f"{origin(issuer)}/token", authorization_endpoint=f"{origin(issuer)}/authorize"
-    )
-    own_name = _normal(metadata.issuer)
-    # A 2025-03-26 server, which has no resource metadata, may name an issuer below its own origin.
-    if not same_issuer(own_name, issuer) and (protected or not own_name.startswith(f"{issuer}/")):
-        raise SignInError("its authorization server's metadata names another issuer. Tell the server's owner")
-    supported = protected.scopes_supported if protected else None
-    scopes = metadata.scopes_supported if supported is None else supported
-    scope = sdk.extract_field_from_www_auth(refusal, "scope") or " ".join(scopes or ())
-    return Discovered(issuer, metadata, protected.resource if protected else url, scope or None)
-
-
-async def _first(endpoints: Endpoints, places: list[str], model: type[Model]) -> Model | None:
-    outage = None
-    for place in places:
-        response = await endpoints.send(httpx.Request("GET", place, headers=_DISCOVERY_HEADERS))
-        if is_outage(response):
-            outage = Unavailable(f"{response.url.netloc.decode()} answered HTTP {response.status_code}")
-        elif response.status_code == 200:
-            with contextlib.suppress(ValidationError):
-                return model.model_validate(fields(response))
-    if outage is not None:  # there may well be metadata, so we must not fall back on guesses
-        raise outage
-    return None
+def _read_tokens(answer: dict[str, Any]) -> Tokens | None:
+    """Take whatever is usable. ``token_type`` is not read: MCP has only bearer tokens, and Slack puts "user" there."""
+    if not answer.get("access_token") and isinstance(answer.get("authed_user"), dict):  # Slack's, for a user's token
+        answer = answer["authed_user"]
+    texts = {key: value for key, value in answer.items() if value and isinstance(value, str)}
+    if not re.fullmatch(r"[\x21-\x7e]+", texts.get("access_token", "")):  # it goes into a header
+        return None
+    lifetime = 0.0
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        lifetime = float(answer.get("expires_in", 0))
+    known = 0 < lifetime < 1e10  # some issuers write 0 or -1 for a token that does not expire
+    return Tokens(texts["access_token"], texts.get("refresh_token"), lifetime if known else None, texts.get("scope"))
 
 
 def same_issuer(one: str, other: str) -> bool:
@@ -198,9 +160,3 @@ def fields(response: httpx.Response) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return dict(parse_qsl(response.text)) if content_type(response) == "application/x-www-form-urlencoded" else {}
     return body if isinstance(body, dict) else {}
-
-
-def status(response: httpx.Response) -> str:
-    """The status and OAuth's error code. The rest of a body may quote a secret."""
-    code = str(fields(response).get("error", ""))
-    return f"({response.status_code})" + (f" ({code})" if re.fullmatch(r"[a-z_]{1,60}", code) else "")

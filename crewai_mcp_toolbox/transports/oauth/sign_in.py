@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import secrets
 import sys
+import time
 import webbrowser
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
@@ -13,30 +15,39 @@ from mcp.client.auth import PKCEParameters
 from mcp.client.auth.extensions.client_credentials import SignedJWTParameters
 
 from ...helpers.log import alert
-from ...helpers.text import shorten
 from ...runtime.dispatch import ask
 from ...runtime.tasks import Tasks
 from ...settings.auth import OAuth
-from .issuer import Client, Discovered, Endpoints, SignInError, fields, origin, same_issuer, status
+from .discovery import Discovered
+from .issuer import Client, Endpoints, Refused, SignInError, Tokens, fields, origin
 from .store import Grant, expiry
 
 Form = dict[str, str | None]
+
+_PORT_POLL = 0.05
+_listening: set[int] = set()  # the fixed ports that this process's sign-ins hold
 
 
 class Browser:
     """Shows the person the sign-in page, and listens on the loopback address that the browser comes back to."""
 
-    def __init__(self, settings: OAuth) -> None:
-        self._settings = settings
+    def __init__(self, settings: OAuth, name: str) -> None:
+        self._settings, self._name = settings, name
+        self._port = 0
         self._state: str | None = None
         self._tasks = Tasks()
         self._server: asyncio.Server | None = None
         self._answer: asyncio.Future[dict[str, str] | SignInError] = asyncio.get_running_loop().create_future()
 
     async def listen(self) -> str:
-        """Returns the redirect URI."""
-        given = self._settings.redirect_uri
+        """Return the redirect URI. Sign-ins that need the same port take turns."""
+        given, give_up = self._settings.redirect_uri, time.monotonic() + self._settings.timeout
         port = urlsplit(given).port if given else self._settings.redirect_port
+        while port in _listening and time.monotonic() < give_up:
+            await asyncio.sleep(_PORT_POLL)
+        if port and port not in _listening:
+            _listening.add(port)
+            self._port = port
         try:
             self._server = await asyncio.start_server(self._accept, "127.0.0.1", port)
         except OSError:
@@ -47,6 +58,7 @@ class Browser:
         self._tasks.cancel()
         if self._server is not None:
             self._server.close()
+        _listening.discard(self._port)
 
     async def visit(self, url: str, state: str) -> dict[str, str]:
         """Send the person to the URL, and return the query that they come back with."""
@@ -62,7 +74,7 @@ class Browser:
 
     async def _show(self, url: str) -> None:
         try:
-            await ask(self._settings.on_url or _open, url)
+            await ask(self._settings.on_url or partial(_open, self._name), url)
         except SignInError as error:
             self._finish(error)
         except Exception as error:
@@ -78,7 +90,7 @@ class Browser:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(Exception):
             target = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
-            query = dict(parse_qsl(urlsplit(target).query))
+            query = dict(parse_qsl(urlsplit(target).query, keep_blank_values=True))
             ours = self._state is not None and query.get("state") == self._state  # any local page can call here
             status, text = ("200 OK", "You can close this window.") if ours else ("404 Not Found", "Not found.")
             head = f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(text)}\r\nConnection: close"
@@ -87,12 +99,12 @@ class Browser:
                 self._finish(query)
 
 
-def _open(url: str) -> None:
-    if webbrowser.open(url):
-        return
-    if sys.stderr is None or not sys.stderr.isatty():
+def _open(name: str, url: str) -> None:
+    """The terminal names the server, since the page cannot say which of several entries it is for."""
+    if has_terminal := sys.stderr is not None and sys.stderr.isatty():
+        print(f"Sign in to {name} in the browser, or open this address:\n{url}", file=sys.stderr, flush=True)
+    if not webbrowser.open(url) and not has_terminal:
         raise SignInError("there is no browser or terminal. Pass OAuth(on_url=...) to show the sign-in address")
-    print(f"Open this address to sign in:\n{url}", file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)
@@ -110,12 +122,12 @@ class SignIn:
             client = self._given_client()
             form = {"scope": scope, **await self._assertion(client)}
         else:
-            with contextlib.closing(Browser(settings)) as browser:
+            with contextlib.closing(Browser(settings, self.server)) as browser:
                 redirect_uri = await browser.listen()
                 client = self._given_client() if settings.client_id else await self._new_client(redirect_uri, scope)
                 form = await self._consent(browser, client, redirect_uri, scope)
-        form.update(grant_type=settings.grant, resource=found.resource)
-        tokens = await self.endpoints.tokens(found.metadata.token_endpoint, client, form)
+        form.update(grant_type=settings.grant, resource=resource_for(settings, found.resource))
+        client, tokens = await self._exchange(client, form)
         return Grant(
             version=1,
             issuer=found.issuer,
@@ -130,13 +142,30 @@ class SignIn:
             scope=tokens.scope or scope,
         )
 
+    async def _exchange(self, client: Client, form: Form) -> tuple[Client, Tokens]:
+        """A registration may give a secret and be wrong about how to send it, so the other ways are tried too."""
+        others = ("client_secret_post", "client_secret_basic", "none") if client.secret else ()
+        refusals = []
+        for method in dict.fromkeys([client.auth_method, *(() if self.settings.client_id else others)]):
+            try:
+                each = replace(client, auth_method=method)
+                return each, await self.endpoints.tokens(self.found.metadata.token_endpoint, each, form)
+            except Refused as refusal:
+                refusals.append(refusal)
+                if refusal.code in ("invalid_grant", "invalid_scope", "invalid_target"):  # the client was accepted
+                    raise
+        raise refusals[0]
+
     def _given_client(self) -> Client:
         return self._client(str(self.settings.client_id), self.settings.client_secret)
 
     def _client(self, client_id: str, secret: str | None, method: str | None = None) -> Client:
-        if secret and method is None:
-            offered = self.found.metadata.token_endpoint_auth_methods_supported or ["client_secret_basic"]
-            method = "client_secret_basic" if "client_secret_basic" in offered else "client_secret_post"
+        offered = self.found.metadata.token_endpoint_auth_methods_supported
+        if not secret:
+            return Client(client_id, None, "none")
+        if method is None or (offered and method not in offered):
+            is_basic = "client_secret_basic" in (offered or ["client_secret_basic"])
+            method = "client_secret_basic" if is_basic else "client_secret_post"
         return Client(client_id, secret, method)
 
     async def _new_client(self, redirect_uri: str, scope: str | None) -> Client:
@@ -145,6 +174,7 @@ class SignIn:
             return Client(self.settings.client_metadata_url, None, "none")
         asked = {
             "client_name": "crewai-mcp-toolbox",
+            "application_type": "native",  # or an OpenID provider assumes "web", and refuses a loopback address
             "redirect_uris": [redirect_uri],
             "token_endpoint_auth_method": "none",
             "grant_types": ["authorization_code", "refresh_token"],
@@ -155,7 +185,8 @@ class SignIn:
         response = await self.endpoints.send(httpx.Request("POST", url, json=asked))
         given = {key: value for key, value in fields(response).items() if isinstance(value, str) and value}
         if not response.is_success or "client_id" not in given:
-            raise SignInError(f"Registration failed {status(response)}. Register a client, and give its client_id")
+            why = self.endpoints.explain(given, "Register a client at the issuer, and pass OAuth(client_id=...)")
+            raise SignInError(f"Registration failed ({response.status_code}){why}")
         return self._client(given["client_id"], given.get("client_secret"), given.get("token_endpoint_auth_method"))
 
     async def _consent(self, browser: Browser, client: Client, redirect_uri: str, scope: str | None) -> Form:
@@ -175,17 +206,19 @@ class SignIn:
             "state": secrets.token_urlsafe(32),
             "code_challenge": pkce.code_challenge,
             "code_challenge_method": "S256",
-            "resource": self.found.resource,
-            **({"scope": scope} if scope else {}),
+            "resource": resource_for(self.settings, self.found.resource),
+            "scope": scope,
+            **(self.settings.authorize_params or {}),
         }
-        page = httpx.URL(metadata.authorization_endpoint).copy_merge_params(query)
-        answer = await browser.visit(str(page), query["state"])
-        if "iss" in answer and not same_issuer(answer["iss"], metadata.issuer):
+        given = {key: value for key, value in query.items() if value is not None}
+        page = httpx.URL(metadata.authorization_endpoint).copy_merge_params(given)
+        answer = await browser.visit(str(page), given["state"])
+        if answer.get("iss", metadata.issuer) != metadata.issuer:  # RFC 9207 allows no normalising
             raise SignInError("the browser came back from another authorization server than the one we sent it to")
         if "iss" not in answer and metadata.authorization_response_iss_parameter_supported:
             raise SignInError("the browser came back without the iss that its authorization server promises")
-        if "code" not in answer:
-            raise SignInError(f"the sign-in was refused ({shorten(answer.get('error', 'no code'), 60)!r})")
+        if not answer.get("code"):
+            raise SignInError(f"the sign-in was refused{self.endpoints.explain(answer)}")
         return {"code": answer["code"], "redirect_uri": redirect_uri, "code_verifier": pkce.code_verifier}
 
     async def _assertion(self, client: Client) -> Form:
@@ -198,3 +231,8 @@ class SignIn:
             "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
             "client_assertion": await signer.create_assertion_provider()(self.found.metadata.issuer),
         }
+
+
+def resource_for(settings: OAuth, own: str | None) -> str | None:
+    """The ``resource`` parameter, where ``own`` is the server's own name for itself."""
+    return own if settings.resource is True else settings.resource or None

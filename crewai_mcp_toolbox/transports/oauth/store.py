@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 import filelock
+import httpx
 import platformdirs
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -50,19 +51,24 @@ class _Record(BaseModel):
 
 
 class TokenStore:
-    """The files of one server, which several processes may share."""
+    """The files of one account at one server, which several processes may share.
 
-    def __init__(self, settings: OAuth, url: str) -> None:
+    Entries with one URL have an account each, by their names. The first of them takes the URL's own files, which a
+    client with no name of its own uses too, and which were the only ones before 0.3.0.
+    """
+
+    def __init__(self, settings: OAuth, url: str, name: str) -> None:
         default = platformdirs.user_data_path("crewai-mcp-toolbox", appauthor=False) / "tokens"
         self._folder = Path(settings.token_dir).expanduser() if settings.token_dir else default
         self._server = _digest(url, settings.grant, settings.client_id or "", settings.scope or "")
         self._settings = settings
+        self._name = None if name == httpx.URL(url).host else name
         self._seen: Grant | None = None  # the file as we last read or wrote it
 
     def load(self) -> Grant | None:
         """The latest grant for the server. Its tokens go only to that server and to their own issuer."""
         with contextlib.suppress(OSError):
-            for path in sorted(self._folder.glob(f"{self._server}-*.json"), key=os.path.getmtime, reverse=True):
+            for path in sorted(self._files(self._account()), key=os.path.getmtime, reverse=True):
                 try:
                     grant = Grant.model_validate_json(path.read_bytes())
                 except ValueError:
@@ -80,7 +86,7 @@ class TokenStore:
 
     def save(self, grant: Grant) -> None:
         try:
-            self._write(f"{self._server}-{_digest(grant.issuer)}.json", grant, replace=True)
+            self._write(f"{self._account(saving=True)}-{_digest(grant.issuer)}.json", grant, replace=True)
             self._seen = grant.model_copy()
         except OSError as error:
             log.warning("Tokens could not be saved; set token_dir", folder=str(self._folder), error=error.strerror)
@@ -112,8 +118,8 @@ class TokenStore:
             )
 
     def forget(self) -> bool:
-        """Delete the server's files, and say whether there were any. Raises OSError."""
-        paths = list(self._folder.glob(f"{self._server}-*.json"))
+        """Delete the account's tokens, and say whether there were any. Raises OSError."""
+        paths = self._files(self._account())
         for path in paths:
             path.unlink(missing_ok=True)
         return bool(paths)
@@ -131,6 +137,22 @@ class TokenStore:
             except (OSError, NotImplementedError) as error:  # the folder is read-only, or has no locks
                 log.debug("The token file is used without a lock", error=type(error).__name__)
             yield
+
+    def _files(self, account: str) -> list[Path]:
+        return list(self._folder.glob(f"{account}-*.json"))
+
+    def _account(self, *, saving: bool = False) -> str:
+        """What the names of this account's token files begin with."""
+        if self._name is None:
+            return self._server
+        own, has_tokens = _digest(self._server, self._name), bool(self._files(self._server))
+        if self._files(own) or not (has_tokens or saving):
+            return own
+        try:
+            is_first = self._record(f"{self._server}.owner", self._name) == self._name
+        except (OSError, ValueError) as error:
+            is_first = has_tokens and isinstance(error, OSError)  # tokens in a read-only folder must go on working
+        return self._server if is_first else own
 
     def _record(self, name: str, value: str) -> str:
         """Store the value unless someone has stored one before, and return the one that holds."""
