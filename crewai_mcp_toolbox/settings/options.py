@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     env: _Env | Callable[[], _Env | Awaitable[_Env]] | None
     cwd: str | os.PathLike[str] | None
     inherit_env: bool
+    sandbox: bool | Mapping[str, Any] | None
     url: str | None
     transport: str | None
     headers: Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]] | None
@@ -59,7 +60,7 @@ KEYS = ("command", "args", *Options.__annotations__)
 _ENTRY_KEYS = (*(key for key in KEYS if key not in ("servers", "lock", "lazy")), "restrictions", "tool_filter")
 _SHARED = ("config", "approve", "on_event", "on_elicit", "read_only")
 _TARGETS = ("command", "directory_path", "url")
-_FOR_PROGRAMS = ("args", "env", "cwd", "inherit_env")
+_FOR_PROGRAMS = ("args", "env", "cwd", "inherit_env", "sandbox")
 _FOR_URLS = ("headers", "auth", "verify")
 
 

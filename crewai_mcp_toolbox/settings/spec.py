@@ -18,6 +18,7 @@ from .auth import OAuth
 from .config import MCPConfig
 from .portable import blank_arguments
 from .restrictions import Restriction
+from .sandbox import Sandbox
 from .views import Rule
 
 Callback = Callable[[Any], Any]
@@ -35,6 +36,7 @@ class Program:
     directory: str | None  # It is created at launch.
     env_source: Callable[[], Any] | None = field(default=None, repr=False)  # It gives ``env`` at each launch.
     withheld: tuple[str, ...] = ()  # The variables that ``env`` sets to None.
+    sandbox: Sandbox | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from ..exceptions import MCPConfigError
 from .auth import OAuth
 from .config import MCPConfig, given_settings
 from .restrictions import Restriction, as_hosts_spell, never, only
+from .sandbox import Sandbox
 from .spec import Program, Remote, ServerSpec, Setup
 from .views import Rule, Searching, Selection
 
@@ -17,6 +18,7 @@ _KINDS: dict[str, Any] = {
     "setup": Setup,
     "server": ServerSpec,
     "program": Program,
+    "sandbox": Sandbox,
     "remote": Remote,
     "oauth": OAuth,
     "config": MCPConfig,

@@ -16,6 +16,7 @@ import httpx
 from ..exceptions import MCPConfigError
 from .auth import OAuth
 from .portable import blank_arguments
+from .sandbox import read_sandbox
 from .spec import Program, Remote
 
 _FILESYSTEM_SERVER = "@modelcontextprotocol/server-filesystem"
@@ -87,8 +88,8 @@ def read_program(options: Mapping[str, Any]) -> Program:
     if not isinstance(args, list | tuple):
         raise MCPConfigError(f"args must be a list with one item per argument, not {type(args).__name__}.")
     words += [as_text("Each item of args", argument) for argument in args]
-    env = options.get("env", {})
-    program = Program(words[0], tuple(words[1:]), {}, cwd, flag(options, "inherit_env"), directory)
+    env, sandbox = options.get("env", {}), read_sandbox(options.get("sandbox"))
+    program = Program(words[0], tuple(words[1:]), {}, cwd, flag(options, "inherit_env"), directory, sandbox=sandbox)
     return replace(program, env_source=env) if callable(env) else with_env(program, env)
 
 
