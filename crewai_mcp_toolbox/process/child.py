@@ -11,8 +11,9 @@ from collections.abc import Callable
 
 from ..helpers.threads import in_thread
 from ..settings import Program
-from .launcher import Launcher
+from .launcher import Launcher, LaunchError
 from .reaper import reaper
+from .sandbox import SandboxLauncher
 
 if sys.platform == "win32":
     from . import windows as system
@@ -23,6 +24,8 @@ _DRAIN_SECONDS = 0.25  # the wait for a last reply, the exit code and the end of
 _FULL_PIPE = 64 * 1024
 _STDERR_KEPT = 16 * 1024
 _EXIT_POLL = 0.05
+_HELPER_STOP = 1.0  # seconds
+_HELPER_LINES = 12  # of its stderr, in an error
 
 
 class _Output(asyncio.Protocol):
@@ -58,7 +61,7 @@ class Child:
         self.exit_code: int | None = None
         self.stdin = system.Input(on_room, self._stdin_broke)
         self._tree = system.ProcessTree()
-        self._launcher = Launcher(program)
+        self._launcher = SandboxLauncher(program, program.sandbox) if program.sandbox else Launcher(program)
         self._on_lost = on_lost
         self._stderr = b""
         self._stdout, self._errors = _Output(on_output), _Output(self._keep_stderr)
@@ -91,8 +94,10 @@ class Child:
         """Whether or not this succeeds, ``stop`` must follow."""
         loop = asyncio.get_running_loop()
         try:
-            command = await self._launcher.command()
+            command = await self._launcher.command(_run_helper)
             with reaper.launching, contextlib.ExitStack() as child_ends:
+                for descriptor in command.descriptors:
+                    child_ends.callback(os.close, descriptor)
                 process = self._tree.launch(
                     command,
                     cwd=self._launcher.program.cwd,
@@ -145,7 +150,7 @@ class Child:
                 await in_thread(process.wait)
         while process.poll() is None:
             await asyncio.sleep(_EXIT_POLL)
-        self.exit_code = process.returncode
+        self.exit_code = self._launcher.exit_code(process.returncode)
 
     async def _watch(self, exited: asyncio.Task[None]) -> None:
         await asyncio.wait([exited, self._stdout.ended, self._broken], return_when=asyncio.FIRST_COMPLETED)
@@ -164,6 +169,22 @@ class Child:
 
     def _keep_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data[-_STDERR_KEPT:])[-_STDERR_KEPT:]
+
+
+async def _run_helper(program: Program) -> str:
+    """It has no time limit of its own. The server's start has one, and cancels this, as closing the client does."""
+    output, ended = bytearray(), asyncio.Event()
+    helper = Child(program, output.extend, lambda: None, lambda _: ended.set())
+    try:
+        await helper.start()
+        helper.stdin.close()
+        await ended.wait()
+    finally:
+        await helper.stop(_HELPER_STOP, gently=False)
+    if helper.exit_code != 0:
+        last_lines = "\n".join(helper.stderr.strip().splitlines()[-_HELPER_LINES:])
+        raise LaunchError(f"{os.path.basename(program.executable)} said:\n{last_lines}")
+    return os.fsdecode(bytes(output))
 
 
 async def _readable(descriptor: int) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 
@@ -23,8 +23,9 @@ _SAFE = frozenset(
     USERNAME USERPROFILE WINDIR PROGRAMDATA
     """.split()  # noqa: SIM905
 )
+DISPLAY_VARIABLES = frozenset({"DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"})  # for a server that opens a browser
 # Where a container tool's daemon is, and how to reach it. The container itself sees none of these.
-_DAEMON = frozenset(
+DAEMON_VARIABLES = frozenset(
     """
     DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS DOCKER_TLS_VERIFY DOCKER_API_VERSION
     CONTAINER_HOST CONTAINER_CONNECTION CONTAINER_SSHKEY CONTAINERS_CONF CONTAINERS_STORAGE_CONF
@@ -44,6 +45,9 @@ _SHORTAGES = {
     errno.ENOMEM: "Free some memory",
 }
 
+Run = Callable[[Program], Awaitable[str]]
+"""Runs a helper program to its end, under the same supervision as a server. Gives its stdout, or raises LaunchError."""
+
 
 class LaunchError(Exception):
     """Its text names the cause and the remedy. ``missing`` means that there is no such program."""
@@ -60,6 +64,7 @@ class Command:
     path: str
     args: Sequence[str] = field(repr=False)
     env: dict[str, str] = field(repr=False)
+    descriptors: tuple[int, ...] = ()  # for the process to inherit; they are closed here after the launch
 
 
 class Launcher:
@@ -68,7 +73,7 @@ class Launcher:
     def __init__(self, program: Program) -> None:
         self.program = program
 
-    async def command(self) -> Command:
+    async def command(self, run: Run) -> Command:
         """Prepare one launch. Raises LaunchError or OSError."""
         program = self.program
         if program.cwd is not None and not os.path.isdir(program.cwd):
@@ -81,6 +86,10 @@ class Launcher:
             os.makedirs(program.directory, exist_ok=True)
             alert("directory_path {path!r} did not exist, so it was created and is empty", path=program.directory)
         return Command(path, program.args, environment(program))
+
+    def exit_code(self, code: int) -> int:
+        """The server's own exit code, given that of the process that was launched."""
+        return code
 
     def refusal(self, error: OSError) -> LaunchError:
         """Explain why the operating system refused the launch."""
@@ -104,7 +113,7 @@ class Launcher:
 def environment(program: Program) -> dict[str, str]:
     """The host's variables that any program needs, or all with ``inherit_env``, and then the program's own."""
     is_container_tool = PureWindowsPath(program.executable).stem.lower() in _CONTAINER_TOOLS
-    passed = _SAFE | _DAEMON if is_container_tool else _SAFE
+    passed = _SAFE | DISPLAY_VARIABLES | (DAEMON_VARIABLES if is_container_tool else frozenset())
     withheld = {name.upper() for name in program.withheld}  # a proxy is often set in both spellings
     # Marks are passed on so that, when we are ourselves a server, our host finds our servers too.
     base = {

@@ -37,6 +37,7 @@ class ProcessTree:
         mark = self._tree.mark
         reaper.watch(mark)  # first, so that there is no moment at which the host's death orphans it
         env = {**command.env, mark: "1"}
+        options["pass_fds"] = command.descriptors
         process = subprocess.Popen([command.path, *command.args], env=env, start_new_session=True, **options)
         self._tree.lead(process.pid)
         reaper.watch(mark, process.pid)

@@ -59,6 +59,13 @@ def test_none_withholds_a_variable_in_both_spellings(faulty, monkeypatch, more, 
     assert "ALL_PROXY" in names and not names & env.keys()
 
 
+def test_a_browser_server_gets_its_display(monkeypatch):
+    display = {"DISPLAY": ":77", "WAYLAND_DISPLAY": "wayland-7", "XAUTHORITY": "/run/user/7/xauth"}
+    for name, value in display.items():
+        monkeypatch.setenv(name, value)
+    assert display.items() <= environment(program("npx")).items()
+
+
 def test_an_entry_withholds_a_shared_variable(faulty):
     servers = {"a": {**faulty().entry, "env": {"TEAM": None}}, "b": faulty().entry}
     with MCPClient(servers=servers, env={"TEAM": "blue"}) as client:
@@ -83,7 +90,7 @@ def test_a_bare_python_that_fails_says_which_one_it_was(tmp_path):
 def test_directory_path_says_when_it_creates_its_folder(tmp_path, caplog):
     launcher = Launcher(replace(program(sys.executable), directory=str(tmp_path / "new" / "data")))
     for _ in range(2):
-        asyncio.run(launcher.command())
+        asyncio.run(launcher.command(None))
     assert (tmp_path / "new" / "data").is_dir() and caplog.text.count("did not exist, so it was created") == 1
 
 
