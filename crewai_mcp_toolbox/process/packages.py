@@ -13,6 +13,7 @@ import re
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,7 @@ from ..helpers.threads import in_thread
 from ..settings import Program
 from ..settings.sandbox import Sandbox
 from .launcher import LaunchError, Run, find_program
+from .mounts import read_start
 
 _LATEST_SECONDS = 24 * 3600  # how often a package@latest is looked up again
 _INSTALL_IT = "Install the server yourself, and make its own program the command"
@@ -54,6 +56,7 @@ class Request:
     packages: tuple[str, ...]
     command: str | None  # None where the package decides
     args: tuple[str, ...]
+    npmrc: Path | None = None  # the project's settings for npm
 
 
 def read_request(program: Program) -> Request | None:
@@ -88,10 +91,12 @@ def package_of(program: Program) -> str | None:
     return None
 
 
-async def fetch(program: Program, request: Request, run: Run) -> tuple[Path, Path | None]:
+async def fetch(program: Program, request: Request, writable: Sequence[str], run: Run) -> tuple[Path, Path | None]:
     """The file to run, and the folder that it was installed in. There is none if npx would use a local package."""
     if request.tool == "npx" and (local := _local_npm_program(program, request)):
         return local, None
+    if request.tool == "npx":
+        request = replace(request, npmrc=_project_npmrc(program, request, writable))
     place = platformdirs.user_cache_path("crewai-mcp-toolbox") / "packages-1" / _digest(program, request)
     place.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not _is_ready(place, request):
@@ -113,8 +118,7 @@ def _digest(program: Program, request: Request) -> str:
     files = [Path(program.cwd or "", word.removeprefix("file:")) for word in (*request.packages, *request.options)]
     dates = [(str(file), file.stat().st_mtime) for file in files if os.path.isfile(file)]
     settings = [item for item in sorted(program.env.items()) if item[0].upper().startswith(("NPM_CONFIG_", "UV_"))]
-    npmrc = request.tool == "npx" and _project_npmrc(program)
-    parts = [find_program(program), request.options, request.packages, dates, settings, npmrc]
+    parts = [find_program(program), request.options, request.packages, dates, settings, request.npmrc]
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:24]
 
 
@@ -167,8 +171,8 @@ async def _install_npm(folder: Path, program: Program, request: Request, run: Ru
     # A dependency from git would be built, whatever --ignore-scripts says. Older npms lack allow-git.
     safely = ("--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-global", "--save")
     args = ("install", *request.options, "--prefix", str(folder), *safely, "--", *request.packages)
-    if npmrc := _project_npmrc(program):  # it may name a private registry, and npm reads the one in --prefix
-        (folder / ".npmrc").symlink_to(npmrc)
+    if request.npmrc:  # it may name a private registry, and npm reads the one in --prefix
+        (folder / ".npmrc").symlink_to(request.npmrc)
     env = {**program.env, "npm_config_allow_git": "none"}
     await run(replace(program, executable=_beside(program, "npm"), args=args, env=env))
     (folder / ".npmrc").unlink(missing_ok=True)
@@ -238,10 +242,22 @@ def _npm_folder(program: Program, package: str) -> Path | None:
     return Path(program.cwd or "", package.removeprefix("file:")) if is_path else None
 
 
-def _project_npmrc(program: Program) -> Path | None:
+def _project_npmrc(program: Program, request: Request, writable: Sequence[str]) -> Path | None:
+    """npm runs unconfined, so it must not take its settings from a file that the server can write."""
     markers = (folder / name for folder in _folders_above(program) for name in ("package.json", "node_modules"))
     npmrc = next(filter(os.path.exists, markers), Path(program.cwd or "/", "package.json")).with_name(".npmrc")
-    return npmrc if os.path.isfile(npmrc) else None
+    if not os.path.isfile(npmrc):
+        return None
+    places = (npmrc.parent.resolve() / npmrc.name, npmrc.resolve())
+    if not any(place.is_relative_to(os.path.realpath(folder)) for place in places for folder in writable):
+        return npmrc
+    # If it were passed over in silence, a private package's name would be looked up in the public registry.
+    if re.search(r"(?m)^\s*(@\S+:)?registry\s*=", read_start(npmrc)) and "--registry" not in request.options:
+        raise LaunchError(
+            f"{npmrc} names a registry, but the server could change that file. "
+            "Give npx the option --registry, or take the file out of sandbox's write"
+        )
+    return None
 
 
 def _folders_above(program: Program) -> tuple[Path, ...]:

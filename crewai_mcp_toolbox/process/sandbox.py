@@ -44,15 +44,16 @@ class SandboxLauncher(Launcher):
         plain = await super().command(run)
         path, args, env, package = plain.path, plain.args, self._confined(plain.env), None
         outside = replace(self.program, sandbox=None, directory=None)  # for the tools that prepare the launch
+        writable = _writable(sandbox, self.program.directory)
         users_path = env.get("PATH", os.defpath).split(os.pathsep)
         if request := packages.read_request(self.program):
-            file, package = await packages.fetch(outside, request, run)
+            file, package = await packages.fetch(outside, request, writable, run)
             path, args = str(file), request.args
             if package is not None:
                 _put_on_path(str(packages.programs_in(package)), env)
         else:
             path = await _behind_shim(path, outside, run)
-        mounts = Mounts(sandbox.read, [*sandbox.write, *filter(None, [self.program.directory])], package)
+        mounts = Mounts([*sandbox.read, *filter(None, [self.program.directory])], writable, package)
         mounts.add_program(path)
         mounts.add_script(_script(path, args, cwd))
         if interpreter := _interpreter(path, env):
@@ -106,6 +107,13 @@ def _find_bubblewrap() -> str:
     if (path := shutil.which("bwrap")) is None:
         raise LaunchError("a sandbox needs bubblewrap, which was not found. Install it (apt install bubblewrap)")
     return os.path.abspath(path)
+
+
+def _writable(sandbox: Sandbox, directory: str | None) -> tuple[str, ...]:
+    """The folder of ``directory_path`` can be written too, unless the user has named it for reading."""
+    if directory is None or os.path.realpath(directory) in map(os.path.realpath, sandbox.read):
+        return sandbox.write
+    return (*sandbox.write, directory)
 
 
 def _put_on_path(folder: str, env: dict[str, str]) -> None:

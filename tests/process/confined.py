@@ -1,7 +1,11 @@
 """What the tests of the sandbox share."""
 
+import functools
 import json
+import subprocess
 import sys
+
+import pytest
 
 from crewai_mcp_toolbox import MCPClient
 from support import SERVERS, need
@@ -9,8 +13,23 @@ from support import SERVERS, need
 PROBE = SERVERS / "probe.py"
 
 
+@functools.cache
+def why_not_here():
+    """What bubblewrap says if this machine forbids it, as many containers do. None of our code has a part in this."""
+    command = [need("bwrap"), "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "true"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    return (done.stderr.strip() or f"exit code {done.returncode}") if done.returncode else None
+
+
+def need_sandbox():
+    """CI can install bubblewrap, but cannot make the kernel allow it. So this skips even with CI=true."""
+    if reason := why_not_here():
+        pytest.skip(f"bubblewrap cannot work on this machine: {reason}")
+
+
 def probe(sandbox=True, **options):
-    need("bwrap")
+    if sandbox:
+        need_sandbox()
     return MCPClient(sys.executable, ["-S", PROBE], name="probe", sandbox=sandbox, **options)
 
 

@@ -6,10 +6,11 @@ import os
 import re
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from crewai_mcp_toolbox import MCPClient, MCPProcessError
+from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPProcessError
 from crewai_mcp_toolbox.process import LaunchError, windows
 from crewai_mcp_toolbox.process.launcher import Launcher, environment, find_on_windows
 from crewai_mcp_toolbox.settings import Program
@@ -92,6 +93,23 @@ def test_directory_path_says_when_it_creates_its_folder(tmp_path, caplog):
     for _ in range(2):
         asyncio.run(launcher.command(None))
     assert (tmp_path / "new" / "data").is_dir() and caplog.text.count("did not exist, so it was created") == 1
+
+
+@pytest.mark.parametrize(
+    "wrong", ["true", {"reed": []}, {"read": "/data"}, {"write": [""]}, {"read": [7]}, {"network": ["example.com"]}]
+)
+def test_a_wrong_sandbox_is_refused(wrong):
+    with pytest.raises(MCPConfigError, match="sandbox"):
+        MCPClient("python", sandbox=wrong)
+
+
+def test_on_other_systems_than_linux_a_confined_server_does_not_start(faulty, monkeypatch):
+    if sys.platform == "linux":
+        monkeypatch.setattr("crewai_mcp_toolbox.process.sandbox.sys", SimpleNamespace(platform="darwin"))
+    server = faulty()
+    with pytest.raises(MCPProcessError, match=r"needs Linux.*container"):
+        server.client(sandbox={"write": [server.folder]}).start()
+    assert server.launches() == []
 
 
 def test_on_windows_npx_is_the_batch_file_and_never_one_in_the_hosts_directory(tmp_path, monkeypatch):

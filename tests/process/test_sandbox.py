@@ -11,9 +11,9 @@ import uuid
 
 import psutil
 import pytest
-from confined import PROBE, ask, probe, reads, writes
+from confined import PROBE, ask, need_sandbox, probe, reads, why_not_here, writes
 
-from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPConnectionError, MCPProcessError
+from crewai_mcp_toolbox import MCPClient, MCPConnectionError, MCPProcessError
 from support import alive, kill, need, only_on, until
 
 pytestmark = only_on("linux", "bubblewrap")
@@ -103,6 +103,7 @@ def test_it_inherits_no_display_no_daemon_and_no_proxy_password(monkeypatch, net
 
 
 def test_a_link_that_the_server_plants_opens_nothing_at_its_next_launch(folders):
+    need_sandbox()
     hidden, out, given = folders
     script = shutil.copy(PROBE, out)
     (out / "node_modules").symlink_to(hidden)
@@ -123,7 +124,7 @@ def test_a_named_folder_may_be_a_link_and_a_pickle_stays_confined(folders, tmp_p
 
 @pytest.mark.parametrize("copies", [False, True], ids=["links", "copies"])
 def test_a_virtual_environments_program_runs_and_its_project_stays_hidden(tmp_path, copies):
-    need("bwrap")
+    need_sandbox()
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", *["--copies"] * copies, tmp_path], check=True)
     (package := tmp_path / "editable").mkdir()
     shutil.copy(PROBE, package / "__init__.py")
@@ -136,7 +137,7 @@ def test_a_virtual_environments_program_runs_and_its_project_stays_hidden(tmp_pa
 
 
 def test_a_version_managers_shim_is_resolved_outside(tmp_path):
-    need("bwrap")
+    need_sandbox()
     for name, line in [("shims/python", "exit 1"), ("bin/pyenv", f"echo {sys.executable}")]:
         (path := tmp_path / ".pyenv" / name).parent.mkdir(parents=True)
         path.write_text(f"#!/bin/sh\n{line}\n")
@@ -146,7 +147,7 @@ def test_a_version_managers_shim_is_resolved_outside(tmp_path):
 
 
 def test_a_script_cannot_have_a_manager_of_its_own_run_outside(tmp_path):
-    need("bwrap")
+    need_sandbox()
     for name, line in [("shims/python", "exit 1"), ("bin/pyenv", f"touch {tmp_path}/ran")]:
         (path := tmp_path / "out" / ".pyenv" / name).parent.mkdir(parents=True)
         path.write_text(f"#!/bin/sh\n{line}\n")
@@ -187,7 +188,7 @@ def test_the_memory_limit_counts_the_server():
 
 
 def test_the_reaper_ends_a_confined_tree_when_the_host_is_killed(faulty):
-    need("bwrap")
+    need_sandbox()
     server = faulty({"stubborn": True, "children": True})
     server.entry["sandbox"] = {"write": [str(server.folder)]}
     body = """
@@ -203,33 +204,41 @@ def test_the_reaper_ends_a_confined_tree_when_the_host_is_killed(faulty):
 
 
 def test_a_server_that_lacks_a_file_is_told_about_its_sandbox(folders):
-    need("bwrap")
+    need_sandbox()
     with pytest.raises(MCPProcessError, match=r"(?s)'mine' stopped.*add to sandbox's read.*FileNotFoundError"):
         MCPClient(sys.executable, ["-c", f"open('{folders[0]}/file')"], name="mine", sandbox=True).start()
     with pytest.raises(MCPProcessError, match=r"absent', which does not exist"):
         probe({"write": [folders[0] / "absent"]}).start()
 
 
-@pytest.mark.parametrize(
-    ("trouble", "remedy"), [("missing", "apt install bubblewrap"), ("fails", "user namespaces"), ("macOS", "container")]
-)
-def test_where_it_cannot_be_confined_it_does_not_start(faulty, tmp_path, monkeypatch, trouble, remedy):
+def test_without_bubblewrap_it_does_not_start(faulty, tmp_path, monkeypatch):
     server = faulty()
-    client = server.client(sandbox={"write": [server.folder]})
     monkeypatch.setenv("PATH", str(tmp_path))
-    if trouble == "fails":
-        (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2; exit 1")
-        (tmp_path / "bwrap").chmod(0o755)
-    elif trouble == "macOS":
-        monkeypatch.setattr("crewai_mcp_toolbox.process.sandbox.sys", type("sys", (), {"platform": "darwin"}))
-    with pytest.raises(MCPProcessError, match=remedy):
-        client.start()
+    with pytest.raises(MCPProcessError, match="apt install bubblewrap"):
+        server.client(sandbox={"write": [server.folder]}).start()
     assert server.launches() == []
 
 
-@pytest.mark.parametrize(
-    "wrong", ["true", {"reed": []}, {"read": "/data"}, {"write": [""]}, {"read": [7]}, {"network": ["example.com"]}]
-)
-def test_a_wrong_value_is_refused(wrong):
-    with pytest.raises(MCPConfigError, match="sandbox"):
-        MCPClient("python", sandbox=wrong)
+def test_where_bubblewrap_cannot_work_it_does_not_start(faulty, tmp_path, monkeypatch):
+    if not why_not_here():  # then the real one is run where it may make no namespace
+        forbid = f"{need('bwrap')} --unshare-user --disable-userns --cap-drop ALL --dev-bind / /"
+        (tmp_path / "bwrap").write_text(f'#!/bin/sh\nexec {forbid} {need("bwrap")} "$@"\n')
+        (tmp_path / "bwrap").chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path))
+    server = faulty()
+    with pytest.raises(MCPProcessError, match=r"'mine'.*could not be set up.*user namespaces"):
+        server.client(name="mine", sandbox={"write": [server.folder]}).start()
+    assert server.launches() == []
+
+
+def test_directory_path_is_writable_unless_it_is_named_for_reading(folders, tmp_path):
+    need_sandbox()
+    (package := tmp_path / "node_modules" / "@modelcontextprotocol" / "server-filesystem").mkdir(parents=True)
+    (package / "package.json").write_text('{"bin": "serve"}')
+    (package / "serve").write_text(f"#!{sys.executable} -S\n{PROBE.read_text()}")
+    need("npx")
+    hidden, out, _ = folders
+    for sandbox, may_write in [({"read": [out]}, False), (True, True)]:
+        with MCPClient(directory_path=out, cwd=tmp_path, sandbox=sandbox) as client:
+            assert (reads(client, out / "file"), reads(client, hidden / "file")) == ("text", None)
+            assert writes(client, out / "file") == may_write

@@ -1,5 +1,6 @@
 """npx and uvx for a confined server: packages of the test's own, and then published ones."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from confined import PROBE, ask, reads, writes
+from confined import PROBE, ask, need_sandbox, reads, writes
 
 from crewai_mcp_toolbox import MCPClient, MCPProcessError, MCPToolExecutionError
 from crewai_mcp_toolbox.process.packages import package_of
@@ -24,7 +25,7 @@ pytestmark = only_on("linux", "bubblewrap")
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    need("bwrap")
+    need_sandbox()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -81,6 +82,21 @@ def test_npx_prefers_the_projects_own_package(tmp_path, cache, words):
     with MCPClient(need("npx"), words, cwd=tmp_path, env={"npm_config_offline": "true"}, sandbox=True) as client:
         assert ask(client, "os.path.realpath(sys.argv[0])") == str(package / "serve")
     assert not cache.exists()
+
+
+@pytest.mark.parametrize("names_registry", [False, True])
+def test_an_npmrc_that_the_server_could_have_written_does_not_steer_npm(tmp_path, names_registry):
+    with tarfile.open(tmp_path / "probe.tgz", "w:gz") as archive:
+        archive.add(npm_package(tmp_path / "source"), "package")
+    (project := tmp_path / "project").mkdir()
+    (project / "package.json").write_text("{}")
+    (project / ".npmrc").write_text(f"logs-dir={tmp_path}/logs\n" + "@us:registry=http://127.0.0.1:1" * names_registry)
+    env = {"npm_config_cache": tmp_path / "npm", "npm_config_offline": "true"}
+    client = MCPClient(need("npx"), ["../probe.tgz"], cwd=project, env=env, sandbox={"write": [project]})
+    refusal = pytest.raises(MCPProcessError, match=r"could change.*--registry")
+    with refusal if names_registry else contextlib.nullcontext(), client:
+        assert ask(client, "1") == 1
+    assert not (tmp_path / "logs").exists()
 
 
 def test_uvx_runs_none_of_the_package_outside_and_fetches_it_once(tmp_path, cache):
