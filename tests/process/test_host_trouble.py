@@ -171,6 +171,7 @@ def test_a_killed_reaper_is_replaced_each_time(faulty):
     assert (len(server.launches()), reapers()) == (1, [])
 
 
+@pytest.mark.slow
 @needs_the_reaper
 def test_the_next_reaper_knows_the_running_servers(faulty):
     server = faulty({"stubborn": True})
@@ -190,6 +191,7 @@ def test_the_next_reaper_knows_the_running_servers(faulty):
     until(lambda: not server.survivors())
 
 
+@pytest.mark.slow
 @only_on("linux", "subreapers")
 def test_a_host_that_adopts_orphans_collects_ours_and_no_others(faulty):
     server = faulty({"children": True})
@@ -221,6 +223,7 @@ def run_patched(library, patch, source):
     return run_python("-W", "ignore", "-c", f"{patch}\n{source}").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "patch"),
     [
@@ -243,6 +246,7 @@ def test_patches_that_would_block_the_loop_are_refused(faulty, library, patch):
     assert server.launches() == []
 
 
+@pytest.mark.slow
 @windows_lacks("event loop whose waits gevent can patch")
 def test_under_gevent_one_client_works_and_a_second_says_why_not(faulty):
     server = faulty()

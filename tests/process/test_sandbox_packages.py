@@ -84,7 +84,7 @@ def test_npx_prefers_the_projects_own_package(tmp_path, cache, words):
     assert not cache.exists()
 
 
-@pytest.mark.parametrize("names_registry", [False, True])
+@pytest.mark.parametrize("names_registry", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_an_npmrc_that_the_server_could_have_written_does_not_steer_npm(tmp_path, names_registry):
     with tarfile.open(tmp_path / "probe.tgz", "w:gz") as archive:
         archive.add(npm_package(tmp_path / "source"), "package")
@@ -111,6 +111,7 @@ def test_uvx_runs_none_of_the_package_outside_and_fetches_it_once(tmp_path, cach
     assert not (tmp_path / "ran").exists() and list(cache.glob("crewai-mcp-toolbox/**/probe.*.pyc"))
 
 
+@pytest.mark.slow
 def test_latest_is_looked_up_once_a_day_and_kept_if_that_fails(tmp_path, cache):
     def version(*, a_day_later):
         for current in cache.glob("*/packages-1/*/current") if a_day_later else ():

@@ -1,10 +1,14 @@
 """A protected MCP server and its authorization server, in the test's process, with the quirks of real ones."""
 
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import httpx
+
+NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the system's would take most of each test
 RESULT = {
     "protocolVersion": "2025-06-18",
     "capabilities": {"tools": {}},
@@ -12,6 +16,11 @@ RESULT = {
     "tools": [{"name": "echo", "inputSchema": {"type": "object"}}],
     "content": [{"type": "text", "text": "ok"}],
 }
+
+
+def visit(url):
+    """Plays the browser."""
+    return httpx.get(url, follow_redirects=True, verify=NO_CERTIFICATES)
 
 
 class Issuer(ThreadingHTTPServer):

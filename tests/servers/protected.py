@@ -7,10 +7,15 @@ import sys
 import time
 from pathlib import Path
 
+import uvicorn
 from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
-from mcp.server.fastmcp import FastMCP
 from mcp.shared.auth import OAuthToken
+
+try:
+    from mcp.server.mcpserver import MCPServer
+except ImportError:  # SDK 1
+    from mcp.server.fastmcp import FastMCP as MCPServer
 
 PORT, FOLDER = int(sys.argv[1]), Path(sys.argv[2])
 BASE = f"http://127.0.0.1:{PORT}"
@@ -66,9 +71,7 @@ auth = AuthSettings(
     resource_server_url=f"{BASE}/mcp",
     client_registration_options=ClientRegistrationOptions(enabled=True),
 )
-server = FastMCP(
-    "protected", port=PORT, log_level="CRITICAL", json_response=True, auth=auth, auth_server_provider=provider
-)
+server = MCPServer("protected", log_level="CRITICAL", auth=auth, auth_server_provider=provider)
 
 
 @server.tool()
@@ -86,4 +89,4 @@ def revoke(refresh_too: bool = False) -> str:
     return "revoked"
 
 
-server.run("streamable-http")
+uvicorn.run(server.streamable_http_app(), port=PORT, log_level="critical")

@@ -15,24 +15,34 @@ import pytest
 
 from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPConnectionError, MCPTimeoutError, OAuth
 from crewai_mcp_toolbox.transports.oauth import authorizer
+from servers.issuer import visit
 from support import SERVERS, WINDOWS, Service, journal, listening, until
 
 
 def sign_in(url):
     assert "code_challenge_method=S256" in url
-    assert httpx.get(url, follow_redirects=True).text == "You can close this window."
+    assert visit(url).text == "You can close this window."
+
+
+@pytest.fixture(scope="module")
+def protected(tmp_path_factory):
+    """One server for all tests, since it takes a second to start."""
+    folder = tmp_path_factory.mktemp("protected")
+    with Service(sys.executable, SERVERS / "protected.py", "{port}", folder) as service:
+        service.folder = folder
+        yield service
 
 
 @pytest.fixture
-def connect(tmp_path, own_tokens):
-    with Service(sys.executable, SERVERS / "protected.py", "{port}", tmp_path) as service:
-        yield lambda config=None, **how: MCPClient(
-            f"{service.url}/mcp", auth=OAuth(**{"on_url": sign_in, **how}), config=config
-        )
+def connect(protected, own_tokens):
+    (protected.folder / "journal").write_text("")
+    return lambda config=None, **how: MCPClient(
+        f"{protected.url}/mcp", auth=OAuth(**{"on_url": sign_in, **how}), config=config
+    )
 
 
-def counts(folder):
-    return len(journal(folder, "authorize")), len(journal(folder, "refresh"))
+def counts(protected):
+    return len(journal(protected.folder, "authorize")), len(journal(protected.folder, "refresh"))
 
 
 def token_file(folder):
@@ -76,32 +86,32 @@ def use(client):
         assert client.call_tool("echo").text == "ok"
 
 
-def test_one_sign_in_is_kept_in_a_versioned_owner_only_file(connect, tmp_path, caplog):
+def test_one_sign_in_is_kept_in_a_versioned_owner_only_file(connect, protected, tmp_path, caplog):
     caplog.set_level("DEBUG")
     use(connect())
     use(connect())
     path = token_file(tmp_path)
     if not WINDOWS:  # which has no modes, and keeps the folder private to its user
         assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
-    assert counts(tmp_path) == (1, 0) and "secret-" not in caplog.text
+    assert counts(protected) == (1, 0) and "secret-" not in caplog.text
     saved = json.loads(path.read_text())
     assert saved["version"] == 1
     # What a version 1 file must hold; it has to stay readable.
     oldest = {key: saved[key] for key in ("version", "issuer", "token_endpoint", "client_id", "refresh_token")}
     path.write_text(json.dumps({**oldest, "access_token": "expired", "expires_at": 1}))
     use(connect())
-    assert counts(tmp_path) == (1, 1)
+    assert counts(protected) == (1, 1)
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff{", b"[]", b'{"version": 2}'])
-def test_a_corrupt_file_means_signing_in_again(connect, tmp_path, content):
+def test_a_corrupt_file_means_signing_in_again(connect, protected, tmp_path, content):
     use(connect())
     token_file(tmp_path).write_bytes(content)
     use(connect())
-    assert counts(tmp_path) == (2, 0)
+    assert counts(protected) == (2, 0)
 
 
-def test_a_failed_save_leaves_the_old_file_whole(connect, tmp_path, monkeypatch, caplog):
+def test_a_failed_save_leaves_the_old_file_whole(connect, protected, tmp_path, monkeypatch, caplog):
     def disk_full(descriptor):
         raise OSError(28, "No space left on device")
 
@@ -110,34 +120,32 @@ def test_a_failed_save_leaves_the_old_file_whole(connect, tmp_path, monkeypatch,
     before = token_file(tmp_path).read_bytes()
     monkeypatch.setattr(os, "fsync", disk_full)
     use(connect())
-    assert (token_file(tmp_path).read_bytes(), counts(tmp_path)) == (before, (1, 1))
+    assert (token_file(tmp_path).read_bytes(), counts(protected)) == (before, (1, 1))
     assert "Tokens could not be saved" in caplog.text
 
 
-def test_concurrent_calls_share_one_refresh_and_do_not_queue(connect, tmp_path):
+def test_concurrent_calls_share_one_refresh_and_do_not_queue(connect, protected):
     with connect() as client, connect() as neighbour:
         slow = client.submit("echo", {"seconds": 60})
-        until(lambda: journal(tmp_path, "call"))
+        until(lambda: journal(protected.folder, "call"))
         client.call_tool("revoke")
         assert [result.text for result in client.call_many([("echo", {})] * 5)] == ["ok"] * 5
         assert neighbour.call_tool("echo").text == "ok"  # its refresh token is spent, so it takes ours from disk
-        assert counts(tmp_path) == (1, 1) and slow.cancel()
+        assert counts(protected) == (1, 1) and slow.cancel()
         client.call_tool("revoke", {"refresh_too": True})
         assert client.call_tool("echo").text == "ok"
-    assert (counts(tmp_path), len(journal(tmp_path, "call"))) == ((2, 1), 8)
+    assert (counts(protected), len(journal(protected.folder, "call"))) == ((2, 1), 8)
 
 
 def test_the_persons_time_is_not_the_servers(connect):
-    use(connect({"worker_startup_timeout": 2}, on_url=lambda url: time.sleep(2.5) or sign_in(url)))
+    use(connect({"worker_startup_timeout": 1}, on_url=lambda url: time.sleep(1.1) or sign_in(url)))
 
 
 def test_a_callback_with_the_wrong_state_is_ignored_and_the_wait_has_a_limit(connect):
     statuses = []
 
     def stray(url):
-        statuses.append(
-            httpx.get(httpx.URL(url).params["redirect_uri"], params={"code": "x", "state": "y"}).status_code
-        )
+        statuses.append(visit(httpx.URL(url).params["redirect_uri"] + "?code=x&state=y").status_code)
 
     with pytest.raises(MCPConnectionError, match=r"nobody signed in within the OAuth timeout \(1 s\)"):
         connect(on_url=stray, timeout=1).start()
@@ -151,7 +159,7 @@ def test_with_no_browser_it_shows_the_url_or_fails_clearly(connect, monkeypatch,
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with pytest.raises(MCPConnectionError, match="nobody signed in"):
-        connect(on_url=None, timeout=0.5).start()
+        connect(on_url=None, timeout=0.3).start()
     assert "/authorize?" in capsys.readouterr().err
 
 
@@ -168,7 +176,7 @@ def test_failures_name_the_cause_and_no_secret(connect, caplog):
 
 def test_calls_that_wait_together_share_one_failed_sign_in(connect):
     urls = []
-    with connect(on_url=lambda url: urls.append(url) or (len(urls) == 1 and sign_in(url)), timeout=2) as client:
+    with connect(on_url=lambda url: urls.append(url) or (len(urls) == 1 and sign_in(url)), timeout=1) as client:
         client.call_tool("revoke", {"refresh_too": True})
         assert all("nobody signed in" in str(error) for error in client.call_many([("echo", {})] * 4))
     assert len(urls) == 2

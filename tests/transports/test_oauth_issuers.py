@@ -1,12 +1,9 @@
 """OAuth against authorization servers as they really are, and token files that several clients share."""
 
-import contextlib
 import json
 import subprocess
 import sys
-from functools import partial
 
-import httpx
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
@@ -14,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from crewai_mcp_toolbox import MCPClient, MCPConfigError, MCPConnectionError, OAuth
 from crewai_mcp_toolbox.helpers import log
 from crewai_mcp_toolbox.transports.oauth import authorizer
-from servers.issuer import Issuer
+from servers.issuer import NO_CERTIFICATES, Issuer, visit
 from support import free_port, until
 
 MACHINE = {"grant": "client_credentials", "client_id": "me", "client_secret": "secret-of-mine"}
@@ -28,13 +25,10 @@ def issuer():
 
 @pytest.fixture
 def connect(issuer, tmp_path):
-    def visit(url):
-        httpx.get(url, follow_redirects=True)
-
     def connect(**how):
         auth = OAuth(token_dir=tmp_path, on_url=visit, **how)
         # No pings, since one could renew the token before the request that the test waits for.
-        return MCPClient(f"{issuer.url}/mcp", auth=auth, config={"health_check_interval": None})
+        return MCPClient(f"{issuer.url}/mcp", auth=auth, verify=NO_CERTIFICATES, config={"health_check_interval": None})
 
     return connect
 
@@ -46,20 +40,6 @@ def use(client):
 
 def refresh_tokens(issuer):
     return [form["refresh_token"] for form in issuer.asked("/token") if "refresh_token" in form]
-
-
-@contextlib.contextmanager
-def refreshing_elsewhere(issuer, folder):
-    """Another process, whose refresh waits at the issuer, with the lock held."""
-    code = "import sys, crewai_mcp_toolbox as m; m.MCPClient(sys.argv[1], auth=m.OAuth(token_dir=sys.argv[2])).start()"
-    issuer.expired = True
-    issuer.answering.clear()
-    with subprocess.Popen([sys.executable, "-c", code, f"{issuer.url}/mcp", folder]) as other:
-        try:
-            until(lambda: refresh_tokens(issuer), 100)
-            yield other
-        finally:
-            other.kill()
 
 
 @pytest.mark.parametrize("only_forms", [False, True])
@@ -175,7 +155,6 @@ def test_a_secret_whose_issuer_cannot_be_recorded_needs_it_named(issuer, tmp_pat
 def test_a_file_cannot_send_the_programs_secret_to_another_issuer(issuer, tmp_path):
     file = tmp_path / "mcp.json"
     file.write_text(json.dumps({"a": {"url": f"{issuer.url}/mcp", "oauth": {"issuer": issuer.url}}}))
-    visit = partial(httpx.get, follow_redirects=True)
     auth = OAuth(**MACHINE, issuer="https://ours.example", token_dir=tmp_path, on_url=visit)
     use(MCPClient.from_file(file, auth=auth))
     ((form, headers),) = [(form, headers) for path, form, headers in issuer.requests if path == "/token"]
@@ -263,10 +242,12 @@ def test_a_saved_token_that_is_refused_too_is_refreshed(issuer, connect):
     assert (refresh_tokens(issuer), len(issuer.asked("/authorize"))) == (["refresh-1", "refresh-2"], 1)
 
 
-def test_the_wait_for_another_process_ends_at_close_at_a_limit_or_with_its_token(
-    issuer, connect, tmp_path, monkeypatch
-):
-    with connect() as patient, connect() as closed, refreshing_elsewhere(issuer, tmp_path):
+def test_the_wait_for_anothers_refresh_ends_at_close_at_a_limit_or_with_its_token(issuer, connect, monkeypatch):
+    with connect() as patient, connect() as closed, connect() as holder:
+        issuer.expired = True
+        issuer.answering.clear()
+        holder.submit("echo")
+        until(lambda: refresh_tokens(issuer))
         refused = len(issuer.asked("/mcp"))
         call, dropped = patient.submit("echo"), closed.submit("echo")
         until(lambda: len(issuer.asked("/mcp")) >= refused + 2)
@@ -280,10 +261,18 @@ def test_the_wait_for_another_process_ends_at_close_at_a_limit_or_with_its_token
     assert refresh_tokens(issuer) == ["refresh-1"]
 
 
+@pytest.mark.slow
 def test_a_killed_process_leaves_no_lock(issuer, connect, tmp_path):
+    code = "import sys, crewai_mcp_toolbox as m; m.MCPClient(sys.argv[1], auth=m.OAuth(token_dir=sys.argv[2])).start()"
     with connect() as client:
-        with refreshing_elsewhere(issuer, tmp_path):
-            call = client.submit("echo")
+        issuer.expired = True
+        issuer.answering.clear()
+        with subprocess.Popen([sys.executable, "-c", code, f"{issuer.url}/mcp", tmp_path]) as other:
+            try:
+                until(lambda: refresh_tokens(issuer), 100)  # its refresh now waits at the issuer, with the lock held
+                call = client.submit("echo")
+            finally:
+                other.kill()
         until(lambda: len(refresh_tokens(issuer)) == 2)
         issuer.answering.set()
         assert call.result().text == "ok"

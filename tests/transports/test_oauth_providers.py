@@ -3,16 +3,13 @@
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
-import httpx
 import pytest
 
 from crewai_mcp_toolbox import MCPClient, MCPConnectionError, OAuth
-from servers.issuer import Issuer
+from servers.issuer import NO_CERTIFICATES, Issuer, visit
 from support import free_port
 
-visit = partial(httpx.get, follow_redirects=True)
 CONFIG = {"health_check_interval": None}
 OURS = {"client_id": "me", "client_secret": "secret-of-mine"}
 
@@ -29,7 +26,7 @@ def use(issuer, tmp_path):
 
     def use(name=None, **how):
         auth = OAuth(**{"token_dir": tmp_path, "on_url": visit, **how})
-        with MCPClient(f"{issuer.url}/mcp", name=name, auth=auth, config=CONFIG) as client:
+        with MCPClient(f"{issuer.url}/mcp", name=name, auth=auth, verify=NO_CERTIFICATES, config=CONFIG) as client:
             assert client.call_tool("echo").text == "ok"
         return tokens_of_calls(issuer)[-1]
 
