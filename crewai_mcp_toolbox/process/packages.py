@@ -28,7 +28,9 @@ from ..settings.sandbox import Sandbox
 from .launcher import LaunchError, Run, find_program
 from .mounts import read_start
 
-_LATEST_SECONDS = 24 * 3600  # how often a package@latest is looked up again
+_LATEST_SECONDS = 24 * 3600  # how often we look for a newer version, where the launcher would at every start
+_NPM_NAME = re.compile(r"(@[\w.-]+/)?\w[\w.-]*(?<!\.tgz)")
+IN_USE = ".in-use"  # each sandbox holds a shared lock on this file of its package
 _INSTALL_IT = "Install the server yourself, and make its own program the command"
 # Options that we know to run no code. The installer gets them as they are, but for the first two kinds.
 _NAMING = {"npx": ("-p", "--package"), "uvx": ("--from",)}
@@ -125,7 +127,10 @@ def _digest(program: Program, request: Request) -> str:
 def _is_ready(place: Path, request: Request) -> bool:
     if not (current := place / "current").exists():
         return False
-    follows_latest = any(package.endswith("@latest") for package in request.packages)
+    follows_latest = any(
+        package.endswith("@latest") or (request.tool == "npx" and _NPM_NAME.fullmatch(package))
+        for package in request.packages
+    )
     return not follows_latest or time.time() - current.stat().st_mtime < _LATEST_SECONDS
 
 
@@ -142,16 +147,27 @@ async def _install(place: Path, program: Program, request: Request, run: Run) ->
             how = "no install script or build is run for a confined server"
             raise LaunchError(f"its package could not be fetched, and {how}. {_INSTALL_IT}. {error}") from None
     else:
-        if not had_one or _versions(folder) != _versions(current):  # other servers may be running from the old one
+        if not had_one or _versions(folder) != _versions(current):
             (folder / "link").symlink_to(folder.name)
+            (folder / IN_USE).touch()
             (folder / "link").replace(current)
     await _remove_unused(place)
 
 
 async def _remove_unused(place: Path) -> None:
     for folder in place.glob("tmp*"):
-        if folder.name != (place / "current").resolve().name:
+        if folder.name != (place / "current").resolve().name and not _is_in_use(folder):
             await in_thread(partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+def _is_in_use(folder: Path) -> bool:
+    """A server that runs from an older version may still load more of its files."""
+    try:
+        with open(folder / IN_USE, "r+b") as file:
+            os.lockf(file.fileno(), os.F_TLOCK, 0)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
 
 
 def _versions(folder: Path) -> object:

@@ -67,7 +67,8 @@ class SandboxLauncher(Launcher):
         mounts.add(*Path(env["HOME"]).glob(".local/lib/python*"))  # what `pip install --user` has put there
         if sandbox.network:
             mounts.add(*(os.path.join(cwd, env[name]) for name in _CERTIFICATES if env.get(name)))
-        words = [*mounts.arguments(cwd, env["HOME"]), "--", path, *args]
+        lock = ("--lock-file", str(package / packages.IN_USE)) if package else ()
+        words = [*mounts.arguments(cwd, env["HOME"]), *lock, "--", path, *args]
         if not sandbox.network:
             return Command(bwrap, [*_ISOLATION, *words], env)
         rules = _no_unix_sockets()

@@ -16,7 +16,7 @@ import pytest
 from confined import PROBE, ask, need_sandbox, reads, writes
 
 from crewai_mcp_toolbox import MCPClient, MCPProcessError, MCPToolExecutionError
-from crewai_mcp_toolbox.process.packages import package_of
+from crewai_mcp_toolbox.process import packages
 from crewai_mcp_toolbox.settings import Program
 from support import FIRST_DOWNLOAD, need, only_on, run_python
 
@@ -122,10 +122,24 @@ def test_latest_is_looked_up_once_a_day_and_kept_if_that_fails(tmp_path, cache):
     wheel(tmp_path)
     assert version(a_day_later=False) == "1.0"
     wheel(tmp_path, "2.0")
-    assert (version(a_day_later=False), version(a_day_later=True)) == ("1.0", "2.0")
+    with uvx(tmp_path, "probe@latest") as running:
+        assert (ask(running, "sys.probe_version"), version(a_day_later=True)) == ("1.0", "2.0")
+        assert reads(running, ask(running, "sys.modules['probe'].__file__"))  # its files outlast the upgrade
     for file in tmp_path.glob("*.whl"):
         file.unlink()
     assert version(a_day_later=True) == "2.0" and len(list(cache.glob("*/packages-1/*/tmp*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "is_looked_up"),
+    [("npx @a/b", True), ("npx a@latest", True), ("npx a@1.0", False), ("npx a.tgz", False), ("uvx a", False)],
+)
+def test_only_what_the_launcher_would_update_is_looked_up_again(tmp_path, command, is_looked_up):
+    (tmp_path / "current").mkdir()
+    os.utime(tmp_path / "current", (0, 0))
+    executable, *args = command.split()
+    request = packages.read_request(Program(executable, tuple(args), {}, None, False, None))
+    assert packages._is_ready(tmp_path, request) != is_looked_up
 
 
 def test_replicas_share_one_fetch(tmp_path, cache):
@@ -167,7 +181,7 @@ def test_a_fetch_that_hangs_ends_at_the_timeout_or_at_close():
 )
 def test_the_package_is_told_from_the_options(command, package):
     executable, *args = command.split()
-    assert package_of(Program(executable, tuple(args), {}, None, False, None)) == package
+    assert packages.package_of(Program(executable, tuple(args), {}, None, False, None)) == package
 
 
 def use_the_real_servers(home):
