@@ -39,6 +39,7 @@ class Mounts:
         for kind, paths in ((_READ, read), (_WRITE, write), (_READ, [str(package)] if package else [])):
             for path in paths:
                 self._add_named(path, kind)
+        self._pin_read_only_paths()
         self.add(*_SYSTEM)
 
     def add(self, *paths: str | Path) -> None:
@@ -101,6 +102,14 @@ class Mounts:
             )
         self._needed.update(dict.fromkeys(links, _LINK))
         self._fixed[real] = kind
+
+    def _pin_read_only_paths(self) -> None:
+        """A server could rename the folder above a read-only path, and make a new one. It cannot rename a mount."""
+        for path in [path for path in self._fixed if self._fixed[path] == _READ]:
+            kind = None
+            for folder in map(str, reversed(Path(path).parents)):
+                if (kind := self._fixed.get(folder, kind)) == _WRITE:
+                    self._fixed[folder] = _WRITE
 
     def _add_interpreter(self, path: Path) -> None:
         real = Path(os.path.realpath(path))

@@ -48,6 +48,13 @@ def test_only_the_named_folders_are_seen_and_only_some_written(folders, confined
     assert ((out / "file").read_text(), (given / "file").read_text() == "text") == ("changed", confined)
 
 
+def test_a_read_only_folder_within_a_writable_one_cannot_be_moved_aside(tmp_path):
+    (hooks := tmp_path / ".git" / "hooks").mkdir(parents=True)
+    with probe({"write": [tmp_path], "read": [hooks]}, cwd=tmp_path) as client:
+        assert writes(client, ".git/index") and not writes(client, ".git/hooks/pre-commit")
+        assert [ask(client, f"os.rename({name!r}, 'aside') or 1") for name in (".git", ".git/hooks")] == [None, None]
+
+
 def test_home_and_tmp_are_scratch_space(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".netrc").write_text("password")
