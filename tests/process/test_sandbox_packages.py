@@ -23,8 +23,9 @@ from support import FIRST_DOWNLOAD, need, only_on, run_python
 pytestmark = only_on("linux", "bubblewrap")
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def cache(tmp_path, monkeypatch):
+    """Every test that starts a server needs this."""
     need_sandbox()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache"
@@ -85,7 +86,7 @@ def test_npx_prefers_the_projects_own_package(tmp_path, cache, words):
 
 
 @pytest.mark.parametrize("names_registry", [pytest.param(False, marks=pytest.mark.slow), True])
-def test_an_npmrc_that_the_server_could_have_written_does_not_steer_npm(tmp_path, names_registry):
+def test_an_npmrc_that_the_server_could_have_written_does_not_steer_npm(tmp_path, cache, names_registry):
     with tarfile.open(tmp_path / "probe.tgz", "w:gz") as archive:
         archive.add(npm_package(tmp_path / "source"), "package")
     (project := tmp_path / "project").mkdir()
@@ -149,7 +150,7 @@ def test_replicas_share_one_fetch(tmp_path, cache):
         assert ask(client, "1") == 1 and len(list(cache.glob("*/packages-1/*/tmp*"))) == 1
 
 
-def test_what_would_run_a_packages_code_outside_is_refused(tmp_path):
+def test_what_would_run_a_packages_code_outside_is_refused(tmp_path, cache):
     (tmp_path / "setup.py").write_text(f"open('{tmp_path}/ran', 'w')")
     with pytest.raises(MCPProcessError, match=r"(?s)could not be fetched.*Install the server yourself.*uv said"):
         uvx(tmp_path, "--from", tmp_path, "probe").start()
@@ -158,7 +159,7 @@ def test_what_would_run_a_packages_code_outside_is_refused(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_fetch_that_hangs_ends_at_the_timeout_or_at_close():
+def test_a_fetch_that_hangs_ends_at_the_timeout_or_at_close(cache):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         words = ["--default-index", f"http://127.0.0.1:{silent.getsockname()[1]}", "-p", sys.executable, "probe"]
         client = MCPClient(need("uvx"), words, sandbox=True)
@@ -217,7 +218,7 @@ def as_each_user(own, other):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_the_real_filesystem_and_git_servers_as_root_and_as_an_ordinary_user(tmp_path):
+def test_the_real_filesystem_and_git_servers_as_root_and_as_an_ordinary_user(tmp_path, cache):
     need("git")
     with tempfile.TemporaryDirectory() as home:  # pytest's own folders are closed to other users
         for program in ("uv", "uvx"):  # and so may be the folder that these are in
