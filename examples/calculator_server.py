@@ -2,9 +2,12 @@
 
 import argparse
 
-from mcp.server.fastmcp import FastMCP
+try:
+    from mcp.server.mcpserver import MCPServer
+except ImportError:  # SDK 1 has the same class under another name
+    from mcp.server.fastmcp import FastMCP as MCPServer
 
-server = FastMCP("calculator", log_level="WARNING")
+server = MCPServer("calculator", log_level="WARNING")
 
 
 def tidy(number: float) -> int | float:
@@ -42,5 +45,10 @@ if __name__ == "__main__":
     parser.add_argument("--transport", choices=["stdio", "sse", "http"], default="stdio")
     parser.add_argument("--port", type=int, default=8000)
     options = parser.parse_args()
-    server.settings.port = options.port
-    server.run("streamable-http" if options.transport == "http" else options.transport)
+    if options.transport == "stdio":
+        server.run()
+    else:
+        import uvicorn
+
+        app = server.sse_app() if options.transport == "sse" else server.streamable_http_app()
+        uvicorn.run(app, host="127.0.0.1", port=options.port, log_level="warning")

@@ -3,9 +3,12 @@
 import os
 from pathlib import Path
 
-from mcp.server.fastmcp import FastMCP
+try:
+    from mcp.server.mcpserver import MCPServer
+except ImportError:  # SDK 1 has the same class under another name
+    from mcp.server.fastmcp import FastMCP as MCPServer
 
-server = FastMCP("notes", log_level="WARNING")
+server = MCPServer("notes", log_level="WARNING")
 NOTES = Path(os.environ["NOTES_FILE"])
 
 

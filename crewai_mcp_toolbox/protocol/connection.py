@@ -5,9 +5,10 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..exceptions import MCPConnectionError, MCPToolError
+from ..helpers.imports import import_off_loop
 from ..helpers.log import log
 from ..helpers.redaction import Redactor
 from ..runtime.deadline import Deadline
@@ -19,7 +20,9 @@ from ..transports.base import TOOLS_CHANGED, Exchange, NotSent, Transport
 from . import errors, payloads
 from .listing import Listing
 from .server_requests import ServerRequests
-from .session import Session, read_reply
+
+if TYPE_CHECKING:
+    from .session import Session
 
 _MOST_GRACE = 1.0  # seconds to read what arrived while the host stood still
 _SECOND_CHANCE = 0.25  # seconds for a sound reply to follow a malformed one
@@ -31,6 +34,8 @@ class Listener(Protocol):
 
 
 class Connection:
+    _session: "Session"  # from ``open`` on, and so whenever a request is pending
+
     def __init__(
         self, spec: ServerSpec, listener: Listener, redact: Redactor, transport: Callable[["Connection"], Transport]
     ) -> None:
@@ -54,7 +59,13 @@ class Connection:
         self._drained = asyncio.Event()
         self.transport = transport(self)
         self._requests = ServerRequests(spec, self.transport)
-        self._session = Session(self._send)
+
+    async def open(self, deadline: Deadline) -> None:
+        """Whether or not this succeeds, ``close`` must follow."""
+        await self.transport.open()
+        with deadline.paused():  # the time is ours, and not the server's
+            sdk = await import_off_loop(".session", __package__)
+        self._session = sdk.open_session(self._send)
 
     async def exchange(self, method: str, params: dict[str, Any], exchange: Exchange) -> dict[str, Any]:
         """Send one request and wait for its result. Raises ``NotSent`` only if no request of the call has run."""
@@ -98,7 +109,8 @@ class Connection:
         try:
             await self.transport.close(gently=gently)
         finally:
-            await self._session.close()
+            if hasattr(self, "_session"):
+                await self._session.close()
 
     # The transport's side
 
@@ -135,7 +147,7 @@ class Connection:
             self._remark(message)
         elif exchange := self._find(request_id):  # a late, repeated or unknown reply is dropped
             try:
-                reply = read_reply(message, exchange.id)
+                reply = self._session.read_reply(message, exchange.id)
             except ValueError:
                 self._malformed(exchange.id, message)
             else:

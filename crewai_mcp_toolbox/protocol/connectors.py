@@ -1,8 +1,8 @@
 """How each kind of target is reached, and how a failure to reach it is told."""
 
 import asyncio
-import importlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
@@ -16,8 +16,8 @@ from ..exceptions import (
     ProgramNotFoundError,
     StartupTimeoutError,
 )
+from ..helpers.imports import import_off_loop
 from ..helpers.redaction import secrets_in
-from ..helpers.threads import in_thread
 from ..process import LaunchError
 from ..runtime.deadline import Deadline
 from ..runtime.dispatch import ask
@@ -26,10 +26,7 @@ from ..settings.auth import OAuth
 from ..settings.targets import with_env
 from ..transports.base import Receiver, Transport
 from ..transports.http import HTTPClient, tls_context
-from ..transports.oauth import Authorizer
-from ..transports.sse import SSETransport
 from ..transports.stdio import StdioTransport
-from ..transports.streamable_http import StreamableTransport
 from .connection import Connection
 
 _TAIL_LINES, _TAIL_CHARS = 20, 4000
@@ -123,14 +120,21 @@ class _RemoteConnector(Connector):
         likely = ["sse", "http"] if remote.url.partition("?")[0].rstrip("/").endswith("/sse") else ["http", "sse"]
         self.kinds = [remote.transport] if remote.transport else likely
         self._remote = remote
+        self._transports: dict[str, Callable[[Receiver, HTTPClient, float], Transport]] = {}
         auth, self._tls = remote.auth, cache(partial(tls_context, remote.verify))
-        self._auth = (
-            Authorizer(auth, spec.name, remote.url, self.redact, self._tls) if isinstance(auth, OAuth) else auth
-        )
+        if isinstance(auth, OAuth):
+            from ..transports.oauth import Authorizer  # it imports the SDK, which other clients leave until later
+
+            auth = Authorizer(auth, spec.name, remote.url, self.redact, self._tls)
+        self._auth = auth
 
     async def prepare(self, deadline: Deadline) -> None:
-        # On the worker's loop, this import would hold up the calls to other servers.
-        await in_thread(importlib.import_module, "..transports.network", __package__)
+        with deadline.paused():
+            await import_off_loop("..transports.network", __package__)
+            self._transports = {
+                "sse": (await import_off_loop("..transports.sse", __package__)).SSETransport,
+                "http": (await import_off_loop("..transports.streamable_http", __package__)).StreamableTransport,
+            }
 
     def transport(self, kind: str, receiver: Receiver) -> Transport:
         config = self.spec.config
@@ -142,7 +146,7 @@ class _RemoteConnector(Connector):
             limit=config.max_message_bytes,
             redact=self.redact,
         )
-        return (SSETransport if kind == "sse" else StreamableTransport)(receiver, http, config.shutdown_timeout)
+        return self._transports[kind](receiver, http, config.shutdown_timeout)
 
     def explain(self, error: Exception, connection: Connection | None) -> MCPToolError:
         if isinstance(error, MCPConnectionError):

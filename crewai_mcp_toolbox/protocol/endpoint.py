@@ -18,8 +18,8 @@ from ..values.results import ToolSpec
 from . import operations, revision_2026
 from .connection import Connection, Listener
 from .connectors import Connector
+from .errors import Refusal
 from .server_requests import METHOD_NOT_FOUND, client_capabilities
-from .session import Refusal
 
 _LATER_TRY = 5.0  # seconds for each offer after the first; a server that does not know it may never answer
 _INITIALIZED = REVISIONS[1:]  # those that open with ``initialize``
@@ -84,7 +84,7 @@ class Endpoint:
                 opening.exception()
 
     async def _open(self, deadline: Deadline, connection: Connection, versions: list[str]) -> list[ToolSpec]:
-        await connection.transport.open()
+        await connection.open(deadline)
         await _shake_hands(connection, deadline, versions)
         tools = await operations.list_tools(connection, deadline)
         connection.opening = None

@@ -11,11 +11,18 @@ from ..schema.values import MAX_RESULT_DEPTH
 from ..transports import framing
 from ..transports.base import Exchange
 from ..values.results import ToolResult
-from .session import Refusal
 
 MAX_ERROR_CHARS = 4000
 _URL_REQUIRED = -32042
 _MOST_READ = 1 << 16  # characters of an error that is masked on the loop
+
+
+class Refusal(Exception):
+    """A JSON-RPC error from the server."""
+
+    def __init__(self, code: int, message: str, data: Any) -> None:
+        super().__init__(message)
+        self.code, self.data = code, data
 
 
 def failed(

@@ -16,8 +16,8 @@ from ..transports.base import Exchange
 from ..values.results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate, ToolResult, ToolSpec
 from . import errors, payloads, revision_2026, task_calls
 from .connection import Connection
+from .errors import Refusal
 from .server_requests import METHOD_NOT_FOUND
-from .session import Refusal
 
 MAX_PAGES = 5000
 _UNDECLARED = 2.0  # seconds for a server that declared no capabilities to list tools anyway

@@ -12,8 +12,8 @@ from ..runtime.deadline import Deadline
 from ..transports.base import Exchange, NotSent
 from ..version import __version__
 from . import errors
+from .errors import Refusal
 from .server_requests import METHOD_NOT_FOUND, answer_request, client_capabilities
-from .session import Refusal
 
 if TYPE_CHECKING:
     from .connection import Connection

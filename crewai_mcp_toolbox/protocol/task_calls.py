@@ -16,7 +16,7 @@ from ..runtime.deadline import Deadline
 from ..transports.base import Exchange, NotSent
 from . import errors, revision_2026
 from .connection import Connection
-from .session import Refusal
+from .errors import Refusal
 
 _POLL, _FASTEST_POLL, _SLOWEST_POLL = 1.0, 0.05, 3600.0  # seconds
 _LATE_START = 10.0  # seconds after its call has ended in which a task's id is still waited for, to cancel it

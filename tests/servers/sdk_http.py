@@ -9,11 +9,16 @@ import sys
 from pathlib import Path
 
 import uvicorn
-from mcp.server.fastmcp import Context, FastMCP
 from starlette.responses import Response
 
+try:
+    from mcp.server.mcpserver import Context, MCPServer
+except ImportError:
+    from mcp.server.fastmcp import Context
+    from mcp.server.fastmcp import FastMCP as MCPServer
+
 KIND, PORT, FOLDER = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
-server = FastMCP("sdk", log_level="CRITICAL", json_response=KIND == "json")
+server = MCPServer("sdk", log_level="CRITICAL")
 
 
 def note(event, **details):
@@ -45,7 +50,13 @@ async def grow(ctx: Context) -> str:
     return "grown"
 
 
-inner = server.sse_app() if KIND == "sse" else server.streamable_http_app()
+if KIND == "sse":
+    inner = server.sse_app()
+elif hasattr(server.settings, "json_response"):  # SDK 1
+    server.settings.json_response = KIND == "json"
+    inner = server.streamable_http_app()
+else:
+    inner = server.streamable_http_app(json_response=KIND == "json")
 
 
 async def app(scope, receive, send):
