@@ -43,6 +43,8 @@ class Connection:
         self.spec = spec
         self.redact = redact
         self.version: str | None = None
+        self.server_name: str | None = None
+        self.server_version: str | None = None
         self.capabilities: dict[str, Any] = {}
         self.listing = Listing(spec.name, partial(self.dispatch_own, TOOLS_CHANGED))
         self.pending: dict[int, Exchange] = {}

@@ -15,7 +15,7 @@ from ..runtime.deadline import Deadline
 from ..settings.config import REVISIONS
 from ..transports.base import Exchange, NotSent
 from ..values.results import ToolSpec
-from . import operations, revision_2026
+from . import operations, payloads, revision_2026
 from .connection import Connection, Listener
 from .connectors import Connector
 from .errors import Refusal
@@ -175,6 +175,9 @@ async def _discover(connection: Connection, deadline: Deadline) -> None:
 
 def _agree(connection: Connection, version: str, result: dict[str, Any]) -> None:
     connection.version = version
+    connection.server_name, connection.server_version = (
+        shorten(connection.redact(each), 200) if each else None for each in payloads.server_info(result)
+    )
     if isinstance(instructions := result.get("instructions"), str):
         connection.instructions = instructions
     capabilities = result.get("capabilities")

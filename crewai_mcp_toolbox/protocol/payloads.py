@@ -50,6 +50,12 @@ def result_text(content: Sequence[Content], structured: Any) -> str:
     return "\n".join(parts) if any(parts) else ""
 
 
+def server_info(result: dict[str, Any]) -> list[str | None]:
+    """The name and version in the result of ``initialize`` or ``server/discover``."""
+    info = _dict(result.get("serverInfo") or _dict(result.get("_meta")).get("io.modelcontextprotocol/serverInfo"))
+    return [str(value) if isinstance(value, str | int | float) else None for value in map(info.get, ("name", "version"))]
+
+
 def needs_task(item: dict[str, Any]) -> bool:
     """Whether a listed tool runs only as a task."""
     return _dict(item.get("execution")).get("taskSupport") == "required"

@@ -144,6 +144,8 @@ class Supervisor:
             pid=child.pid if child and latest and latest.lost is None and (active or self.attempt) else None,
             transport=latest.transport.kind if latest else None,
             protocol_version=latest.version if latest else None,
+            server_name=latest.server_name if latest else None,
+            server_version=latest.server_version if latest else None,
             uptime=monotonic() - active.since if active else None,
             startup_time=self._startup_time if active else None,
             respawns=self._respawns,

@@ -39,3 +39,5 @@ class ServerStatus:
     failed_calls: int = 0
     in_flight: int = 0
     memory_bytes: int | None = None
+    server_name: str | None = None  # as the server reports it, whereas ``name`` is the user's
+    server_version: str | None = None
