@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -18,8 +18,10 @@ from ..settings.config import REVISIONS
 from ..transports import framing
 from ..transports.base import TOOLS_CHANGED, Exchange, NotSent, Transport
 from . import errors, payloads
+from .expiry import Expiry
 from .listing import Listing
 from .server_requests import ServerRequests
+from .silence import Silence
 
 if TYPE_CHECKING:
     from .session import Session
@@ -51,6 +53,7 @@ class Connection:
         self.followed: dict[str, Exchange] = {}  # the calls that run as tasks, by their progress token
         self.instructions = ""
         self.silence = Silence(lambda: (exchange.deadline for exchange in self._calls() if exchange.sent))
+        self.expiry = Expiry(self)
         self.junk_lines = 0
         self.lost: str | None = None
         self.opening: Deadline | None = None
@@ -58,7 +61,8 @@ class Connection:
         self._log = log.bind(server=spec.name)
         self._listener = listener
         self._loop = asyncio.get_running_loop()
-        self._drained = asyncio.Event()
+        self._drained, self._ended = asyncio.Event(), asyncio.Event()
+        self._is_closed = False
         self.transport = transport(self)
         self._requests = ServerRequests(spec, self.transport)
 
@@ -92,6 +96,14 @@ class Connection:
     def notify(self, method: str, params: dict[str, Any] | None = None) -> None:
         self.transport.send({"jsonrpc": "2.0", "method": method, **({"params": params} if params else {})})
 
+    async def sleep(self, seconds: float) -> None:
+        """Wait between two requests of a call. It ends early if the connection does."""
+        ended = asyncio.ensure_future(self._ended.wait())
+        try:
+            await asyncio.wait([ended], timeout=seconds)
+        finally:
+            ended.cancel()
+
     async def drain(self) -> None:
         """Wait for requests that outlive a lost HTTP session. Each has its deadline."""
         if any(self._calls()):
@@ -100,16 +112,23 @@ class Connection:
     def abort(self, reason: str) -> None:
         """Fail all that is pending, since we are about to stop the server."""
         self.lost = self.lost or reason
+        self._ended.set()
+        for followed in self.followed.values():
+            if followed.on_give_up is not None:
+                followed.on_give_up()
         for exchange in list(self.pending.values()):
             self._abandon(exchange, errors.lost(self.name, exchange, reason, sent=exchange.sent))
 
     async def close(self, *, gently: bool) -> None:
+        if self._is_closed:
+            return
         self.abort("the connection was closed")
         self.tasks.cancel()
         self.listing.close()
         self._requests.withdraw_all()
         try:
             await self.transport.close(gently=gently)
+            self._is_closed = True
         finally:
             if hasattr(self, "_session"):
                 await self._session.close()
@@ -180,6 +199,7 @@ class Connection:
                 self.fail(exchange.id, error if error.sent else NotSent(error))
         if self.lost is None:
             self.lost = reason
+            self._ended.set()
             self._listener.on_lost(self, reason)
 
     @contextlib.contextmanager
@@ -295,46 +315,3 @@ class Connection:
         calls = [exchange for exchange in self._calls() if exchange.sent]
         task_id = payloads.related_task(params)
         yield from [exchange for exchange in calls if task_id and exchange.task_id == task_id] or calls
-
-
-class Silence:
-    """Tells the health check whether a silent server may simply be busy with a call.
-
-    A server that runs a blocking tool answers nothing, not even a probe. So its silence is excused until the deadline
-    of each call that was sent to it, even of a call that its caller has cancelled, since the tool may still be running.
-
-    With that rule alone, steady traffic would excuse a frozen server for ever, because each new call brings a new
-    deadline. So when the first call times out or is cancelled, the server is probed at once. If it does not answer,
-    only the calls that were sent by then count. Later calls are queued behind the probe, so the server cannot be busy
-    with them. Any message from the server starts all of this afresh.
-    """
-
-    def __init__(self, sent_calls: Callable[[], Iterable[Deadline]]) -> None:
-        self.messages = 0
-        self.on_first_give_up: Callable[[], object] | None = None
-        self._sent_calls = sent_calls
-        self._latest: Deadline | None = None  # the last deadline to pass among the calls that ended and still count
-        self._closed = False
-
-    def end(self) -> None:
-        """The server has spoken."""
-        self.messages += 1
-        self._latest, self._closed = None, False
-
-    def call_given_up(self, deadline: Deadline) -> None:
-        if self._latest is None:
-            self._latest = deadline
-            if self.on_first_give_up is not None:
-                self.on_first_give_up()
-        elif not self._closed:
-            self._latest = max(self._latest, deadline, key=Deadline.remaining)
-
-    def close_list(self) -> None:
-        """Count no further calls, because the probe went unanswered."""
-        self._latest, self._closed = max(self._deadlines(), key=Deadline.remaining, default=None), True
-
-    def is_explained(self) -> bool:
-        return any(deadline.remaining() > 0 for deadline in self._deadlines())
-
-    def _deadlines(self) -> list[Deadline]:
-        return [*filter(None, [self._latest]), *(() if self._closed else self._sent_calls())]

@@ -1,6 +1,8 @@
 """Opens connections to one server: finds its transport, agrees on a revision, and remembers both for the next time.
 
-The handshake begins with ``initialize``, because some older servers die of ``server/discover``.
+The handshake begins with ``initialize``, because some older servers die of ``server/discover``. A server that takes it
+is moved on to revision 2026-07-28 only where that shows to be needed, since the move has a price: a tool that asks its
+question in the older way fails there.
 """
 
 import asyncio
@@ -10,12 +12,13 @@ from functools import partial
 from typing import Any
 
 from ..exceptions import MCPConnectionError, MCPToolError
+from ..helpers.log import alert
 from ..helpers.text import shorten
 from ..runtime.deadline import Deadline
 from ..settings.config import REVISIONS
 from ..transports.base import Exchange, NotSent
 from ..values.results import ToolSpec
-from . import operations, payloads, revision_2026
+from . import operations, payloads, revision_2026, task_calls
 from .connection import Connection, Listener
 from .connectors import Connector
 from .errors import Refusal
@@ -62,6 +65,13 @@ class Endpoint:
                 if len(failures) == 1 or status in (401, 403):
                     raise failures[-1] from None
             else:
+                if versions[0] != revision_2026.VERSION and _must_relaunch(connection):
+                    await connection.close(gently=True)  # first, since it may hold a lock or a port
+                    deadline = Deadline(self.spec.config.worker_startup_timeout, "worker_startup_timeout")
+                    tries = [(kind, list(REVISIONS))]
+                    continue
+                if self._version is None:
+                    _point_out_no_tools(connection, tools)
                 self._kinds, self._version = sorted(self._kinds, key=kind.__ne__), connection.version
                 return connection, tools
         raise failures[0]
@@ -89,6 +99,27 @@ class Endpoint:
         tools = await operations.list_tools(connection, deadline)
         connection.opening = None
         return tools
+
+
+def _must_relaunch(connection: Connection) -> bool:
+    """Whether a process has tools that run only under the tasks extension, which it refuses after ``initialize``."""
+    extensions = connection.capabilities.get("extensions")
+    return (
+        connection.transport.kind == "stdio"
+        and connection.spec.config.protocol_version is None
+        and connection.version != revision_2026.VERSION
+        and bool(connection.listing.task_tools)
+        and isinstance(extensions, dict)
+        and revision_2026.TASKS in extensions
+        and not task_calls.are_offered(connection)
+    )
+
+
+def _point_out_no_tools(connection: Connection, tools: list[ToolSpec]) -> None:
+    offers = connection.capabilities.keys() & {"tools", "resources", "prompts"}
+    if not tools and ("tools" in offers or not offers):
+        words = "Server {server!r} lists no tools. If it should have some, check its own settings and its credentials."
+        alert(words, server=connection.name)
 
 
 def _older(connection: Connection, versions: list[str]) -> list[str]:
@@ -156,6 +187,10 @@ async def _initialize(connection: Connection, deadline: Deadline, offered: str) 
     version = result.get("protocolVersion")
     if version not in _INITIALIZED:
         raise Refusal(0, "it chose an unknown revision", version)
+    # With no session, a server has no way to ask in an older revision. The oldest ones are spared the unknown method.
+    cannot_ask = connection.spec.on_elicit and version == _INITIALIZED[0] and not connection.transport.has_session
+    if cannot_ask and await revision_2026.is_spoken(connection, deadline):
+        return await _discover(connection, deadline)
     _agree(connection, version, result)
     connection.notify("notifications/initialized")
     await connection.transport.begin_session(version)
@@ -163,9 +198,8 @@ async def _initialize(connection: Connection, deadline: Deadline, offered: str) 
 
 async def _discover(connection: Connection, deadline: Deadline) -> None:
     result = await revision_2026.discover(connection, deadline)
-    supported = result.get("supportedVersions")
-    if not isinstance(supported, list) or revision_2026.VERSION not in supported:
-        raise Refusal(0, "it speaks only", supported)
+    if not revision_2026.is_listed(result):
+        raise Refusal(0, "it speaks only", result.get("supportedVersions"))
     _agree(connection, revision_2026.VERSION, result)
     tools = connection.capabilities.get("tools")
     if isinstance(tools, dict) and tools.get("listChanged"):

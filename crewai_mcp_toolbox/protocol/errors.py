@@ -11,9 +11,10 @@ from ..schema.values import MAX_RESULT_DEPTH
 from ..transports import framing
 from ..transports.base import Exchange
 from ..values.results import ToolResult
+from .server_requests import lacking
 
 MAX_ERROR_CHARS = 4000
-_URL_REQUIRED = -32042
+_URL_REQUIRED, _CAPABILITY_REQUIRED = -32042, -32021
 _MOST_READ = 1 << 16  # characters of an error that is masked on the loop
 
 
@@ -23,6 +24,18 @@ class Refusal(Exception):
     def __init__(self, code: int, message: str, data: Any) -> None:
         super().__init__(message)
         self.code, self.data = code, data
+
+    def required_capabilities(self) -> list[str]:
+        """The capabilities and extensions for want of which the server would not run the request."""
+        has_data = self.code == _CAPABILITY_REQUIRED and isinstance(self.data, dict)
+        required = self.data.get("requiredCapabilities") if has_data else None
+        if not isinstance(required, dict):
+            return []
+        extensions = required.get("extensions")
+        return [
+            *(name for name in required if name != "extensions"),
+            *(extensions if isinstance(extensions, dict) else ()),
+        ]
 
 
 def failed(
@@ -34,11 +47,24 @@ def failed(
     return MCPToolExecutionError(message, server=name, result=said, code=code)
 
 
-def refused(name: str, redact: Redactor, exchange: Exchange, refusal: Refusal) -> MCPToolExecutionError:
+def refused(name: str, redact: Redactor, exchange: Exchange, refusal: Refusal, remedy: str) -> MCPToolExecutionError:
     """A JSON-RPC error. Its ``data`` often holds the reason, and for one code the page that a person must open."""
     pages = _pages_to_open(refusal.data) if refusal.code == _URL_REQUIRED else ""
-    words = f"{refusal} {pages or _as_text(refusal.data)}".rstrip()
+    remedy = remedy or " ".join(map(lacking, refusal.required_capabilities()))
+    words = " ".join(filter(None, [str(refusal), pages or _as_text(refusal.data), remedy]))
     return failed(name, redact, exchange, ToolResult(str(refusal), structured=refusal.data), refusal.code, words)
+
+
+def unknown_shape(name: str, redact: Redactor, exchange: Exchange, result: dict[str, Any]) -> MCPToolExecutionError:
+    """For a result that lacks what its request asks for. It is quoted, since it may hold the answer or a reason."""
+    text = _as_text(result)
+    return MCPToolExecutionError(
+        f"Server {name!r} answered {exchange.label} with a result of an unknown shape: "
+        f"{shorten(redact(text[:_MOST_READ], exchange.secrets), MAX_ERROR_CHARS)}. "
+        "The request may have run, and is not repeated. Report this to the server's authors.",
+        server=name,
+        result=ToolResult(text, structured=result),
+    )
 
 
 def words_in(message: object, redact: Redactor, secrets: Iterable[Secret]) -> str:

@@ -1,6 +1,7 @@
 """The tools that a server lists: which of them can be used, how each is called, and when to list them again."""
 
 import asyncio
+import contextlib
 import math
 import random
 from collections.abc import Callable
@@ -21,7 +22,9 @@ _JITTER = 1.2
 class Listing:
     def __init__(self, server: str, fetch_again: Callable[[], None]) -> None:
         self.header_parameters: dict[str, dict[str, tuple[str, ...]]] = {}  # by tool
-        self.task_tools: set[str] = set()
+        self.task_tools: set[str] = set()  # listed as running only as tasks
+        self.learned_task_tools: set[str] = set()  # refused once, for want of the tasks extension
+        self.stateless_tools: set[str] = set()  # called in revision 2026-07-28, though the session is of an older one
         self.is_announced = False  # the server says when its tools change
         self._server, self._fetch_again = server, fetch_again
         self._left_out: set[str] = set()
@@ -33,7 +36,8 @@ class Listing:
     def accept(self, items: list[dict[str, Any]], *, with_headers: bool) -> list[ToolSpec]:
         """Check the definitions. This is the one place where they enter, so inner code can rely on their shape."""
         tools = []
-        self.header_parameters = {}
+        if with_headers:
+            self.header_parameters = {}
         for item in items:
             try:
                 if is_deeper(item, MAX_DEPTH):
@@ -46,6 +50,11 @@ class Listing:
                 self._leave_out(item["name"], str(error))
         self.task_tools = {item["name"] for item in items if payloads.needs_task(item)}
         return tools
+
+    def make_stateless(self, tool: ToolSpec) -> None:
+        self.stateless_tools.add(tool.name)
+        with contextlib.suppress(ValueError):  # the server will say what it misses
+            self.header_parameters[tool.name] = mcp_headers.header_parameters(tool.input_schema)
 
     def _leave_out(self, tool: str, reason: str) -> None:
         if tool not in self._left_out:

@@ -12,7 +12,7 @@ from ..helpers.threads import in_thread
 from ..runtime.deadline import Deadline
 from ..schema.values import is_small
 from ..transports import mcp_headers
-from ..transports.base import Exchange
+from ..transports.base import Exchange, NotSent
 from ..values.results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate, ToolResult, ToolSpec
 from . import errors, payloads, revision_2026, task_calls
 from .connection import Connection
@@ -38,17 +38,25 @@ class Call(Extras, Protocol):
 _NO_EXTRAS: Extras = SimpleNamespace(headers={}, meta={})
 
 
-async def request(connection: Connection, method: str, params: dict[str, Any], exchange: Exchange) -> dict[str, Any]:
+async def request(
+    connection: Connection, method: str, params: dict[str, Any], exchange: Exchange, *keys: str
+) -> dict[str, Any]:
+    """The result, which must have one of ``keys`` unless it is empty."""
     try:
-        if connection.version == revision_2026.VERSION:
-            return await revision_2026.request(connection, method, params, exchange)
-        return await connection.exchange(method, params, exchange)
+        result = await revision_2026.request(connection, method, params, exchange)
     except Refusal as refusal:
         raise await _refused(connection, exchange, refusal) from None
+    if keys and not payloads.has_shape(result, *keys):
+        raise errors.unknown_shape(connection.name, connection.redact, exchange, result)
+    return result
 
 
-async def _refused(connection: Connection, exchange: Exchange, refusal: Refusal) -> MCPToolExecutionError:
-    error = partial(errors.refused, connection.name, connection.redact, exchange, refusal)
+async def _refused(connection: Connection, exchange: Exchange, refusal: Refusal, note: str = "") -> Exception:
+    if await connection.expiry.explains(refusal, exchange):
+        lost = errors.lost(connection.name, exchange, "the session has expired", sent=False)
+        return lost if lost.sent else NotSent(lost)
+    remedy = f"{revision_2026.remedy(refusal, exchange)} {note}".strip()
+    error = partial(errors.refused, connection.name, connection.redact, exchange, refusal, remedy)
     return error() if is_small([str(refusal), refusal.data]) else await in_thread(error)
 
 
@@ -79,24 +87,47 @@ async def list_tools(connection: Connection, deadline: Deadline) -> list[ToolSpe
 
 async def call_tool(connection: Connection, call: Call, exchange: Exchange) -> ToolResult:
     """``call.tool`` has the server's own name for the tool."""
-    params = _with_meta({"name": call.tool.name, "arguments": call.arguments}, call)
-    exchange.headers = _headers(connection, call)
     connection.listing.used()
     try:
-        if call.tool.name in connection.listing.task_tools and task_calls.are_offered(connection):
-            answer = await task_calls.call(connection, params, exchange)
-        else:
-            answer = await request(connection, "tools/call", params, exchange)
+        answer = await _send_call(connection, call, exchange)
     except Refusal as refusal:
-        raise await _refused(connection, exchange, refusal) from None
-    except MCPToolExecutionError as error:
-        if error.code != revision_2026.HEADER_MISMATCH or not await _needs_other_headers(connection, call, exchange):
-            raise
-        again = exchange.another(headers=_headers(connection, call))
-        answer = await request(connection, "tools/call", params, again)
+        answer = await _after_refusal(connection, call, exchange, refusal)
     if is_small(answer):
         return _tool_result(connection, exchange, answer)
     return await in_thread(_tool_result, connection, exchange, answer)
+
+
+async def _send_call(connection: Connection, call: Call, exchange: Exchange) -> dict[str, Any]:
+    name = call.tool.name
+    params = _with_meta({"name": name, "arguments": call.arguments}, call)
+    exchange.headers = _headers(connection, call)
+    exchange.stateless = connection.version == revision_2026.VERSION or name in connection.listing.stateless_tools
+    if task_calls.is_needed(connection, name, exchange):
+        return await task_calls.call(connection, params, exchange)
+    answer = await revision_2026.request(connection, "tools/call", params, exchange)
+    return await task_calls.follow(connection, answer, exchange) if task_calls.task_in(answer) else answer
+
+
+async def _after_refusal(connection: Connection, call: Call, exchange: Exchange, refusal: Refusal) -> dict[str, Any]:
+    """Learn from a refusal how the tool must be called. Only a call that provably has not run is sent again."""
+    listing, name = connection.listing, call.tool.name
+    needs_2026 = not exchange.stateless and revision_2026.is_needed(refusal)
+    if moves := needs_2026 and await revision_2026.is_spoken(connection, exchange.deadline):
+        listing.make_stateless(call.tool)
+    if revision_2026.TASKS in refusal.required_capabilities() and (exchange.stateless or moves):
+        listing.learned_task_tools.add(name)
+        may_repeat = not exchange.begun
+    else:
+        is_mismatch = refusal.code == revision_2026.HEADER_MISMATCH
+        may_repeat = is_mismatch and await _needs_other_headers(connection, call, exchange)
+    if not may_repeat:
+        note = "This call had begun and is not repeated, but the next call of this tool uses that revision."
+        raise await _refused(connection, exchange, refusal, note if moves else "") from None
+    again = exchange.another()
+    try:
+        return await _send_call(connection, call, again)
+    except Refusal as second:
+        raise await _refused(connection, again, second) from None
 
 
 def _headers(connection: Connection, call: Call) -> Mapping[str, str]:
@@ -125,8 +156,13 @@ async def _needs_other_headers(connection: Connection, call: Call, exchange: Exc
 
 def _tool_result(connection: Connection, exchange: Exchange, answer: dict[str, Any]) -> ToolResult:
     result = payloads.tool_result(answer)
-    if answer.get("isError"):
-        raise errors.failed(connection.name, connection.redact, exchange, result)
+    if payloads.is_error(answer):
+        remedy = revision_2026.remedy(Refusal(0, result.text[: errors.MAX_ERROR_CHARS], None), exchange)
+        raise errors.failed(
+            connection.name, connection.redact, exchange, result, None, f"{result.text} {remedy}".rstrip()
+        )
+    if not payloads.has_shape(answer, "content", "structuredContent", "toolResult"):
+        raise errors.unknown_shape(connection.name, connection.redact, exchange, answer)
     return result
 
 
@@ -148,7 +184,7 @@ async def list_prompts(connection: Connection, deadline: Deadline, extras: Extra
 async def read_resource(connection: Connection, deadline: Deadline, extras: Extras, uri: str) -> ResourceResult:
     exchange = Exchange(deadline, "resources/read", headers=extras.headers)
     return payloads.resource_result(
-        await request(connection, "resources/read", _with_meta({"uri": uri}, extras), exchange)
+        await request(connection, "resources/read", _with_meta({"uri": uri}, extras), exchange, "contents")
     )
 
 
@@ -157,7 +193,7 @@ async def get_prompt(
 ) -> PromptResult:
     exchange = Exchange(deadline, f"prompt {name!r}", headers=extras.headers)
     params = _with_meta({"name": name, "arguments": arguments}, extras)
-    return payloads.prompt_result(await request(connection, "prompts/get", params, exchange))
+    return payloads.prompt_result(await request(connection, "prompts/get", params, exchange, "messages"))
 
 
 def _with_meta(params: dict[str, Any], extras: Extras) -> dict[str, Any]:
@@ -181,15 +217,16 @@ async def _pages(
     cursors: set[str] = set()
     params: dict[str, Any] = {}
     for _ in range(MAX_PAGES):
+        exchange = Exchange(deadline, method, headers=extras.headers)
         try:
-            page = await request(
-                connection, method, _with_meta(params, extras), Exchange(deadline, method, headers=extras.headers)
-            )
+            page = await request(connection, method, _with_meta(params, extras), exchange, key)
         except MCPToolExecutionError as error:
             if error.code == METHOD_NOT_FOUND and not cursors:
                 return []
             raise
-        for item in page[key] if isinstance(page.get(key), list) else ():
+        if not isinstance(entries := page.get(key) or [], list):
+            raise errors.unknown_shape(connection.name, connection.redact, exchange, page)
+        for item in entries:
             if isinstance(item, dict) and isinstance(item.get(identity), str) and item[identity]:
                 items.setdefault(item[identity], item)
             else:

@@ -20,6 +20,7 @@ from ..values.results import (
 )
 
 NOTHING = "The tool succeeded and returned no content."
+_ENVELOPE = ("_meta", "resultType", "ttlMs", "cacheScope", "nextCursor", "isError", "is_error")
 
 
 def tool_spec(item: dict[str, Any], server: str) -> ToolSpec:
@@ -36,11 +37,25 @@ def tool_spec(item: dict[str, Any], server: str) -> ToolSpec:
     )
 
 
+def has_shape(result: dict[str, Any], *keys: str) -> bool:
+    """Whether a result has one of the keys that its request calls for, or else says nothing at all."""
+    if result.get("resultType") not in (None, "complete"):
+        return False
+    return any(result.get(key) is not None for key in keys) or not _others(result, *keys)
+
+
+def is_error(result: dict[str, Any]) -> bool:
+    return bool(result.get("isError") or result.get("is_error"))  # a model that was dumped without its aliases
+
+
 def tool_result(result: dict[str, Any]) -> ToolResult:
     content = tuple(map(_content, _list(result.get("content"))))
-    structured = result.get("structuredContent")
-    nothing = "The tool gave no details." if result.get("isError") else NOTHING
-    return ToolResult(result_text(content, structured) or nothing, content, structured, _dict(result.get("_meta")))
+    structured = result.get("structuredContent", result.get("toolResult"))  # the second is from before 2024-11-05
+    text = result_text(content, structured)
+    if not text and (structured := _others(result, "content") or None):  # the answer may be in a member of its own
+        text = as_json(structured)
+    nothing = "The tool gave no details." if is_error(result) else NOTHING
+    return ToolResult(text or nothing, content, structured, _dict(result.get("_meta")))
 
 
 def result_text(content: Sequence[Content], structured: Any) -> str:
@@ -53,7 +68,9 @@ def result_text(content: Sequence[Content], structured: Any) -> str:
 def server_info(result: dict[str, Any]) -> list[str | None]:
     """The name and version in the result of ``initialize`` or ``server/discover``."""
     info = _dict(result.get("serverInfo") or _dict(result.get("_meta")).get("io.modelcontextprotocol/serverInfo"))
-    return [str(value) if isinstance(value, str | int | float) else None for value in map(info.get, ("name", "version"))]
+    return [
+        str(value) if isinstance(value, str | int | float) else None for value in map(info.get, ("name", "version"))
+    ]
 
 
 def needs_task(item: dict[str, Any]) -> bool:
@@ -124,6 +141,11 @@ def block_text(block: Content) -> str:
 
 def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def _others(result: dict[str, Any], *known: str) -> dict[str, Any]:
+    """The members of a result that we have no meaning for."""
+    return {key: value for key, value in result.items() if value is not None and key not in (*_ENVELOPE, *known)}
 
 
 def _details(item: dict[str, Any]) -> tuple[str, str | None]:

@@ -1,17 +1,17 @@
 """Revision 2026-07-28, in which each request says who the client is, and a server asks questions in its result."""
 
 import asyncio
+import re
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal
 
 from tenacity import AsyncRetrying, retry_if_result, wait_exponential
 
 from ..exceptions import MCPToolError, MCPToolExecutionError
-from ..helpers.text import shorten
 from ..runtime.deadline import Deadline
 from ..transports.base import Exchange, NotSent
 from ..version import __version__
-from . import errors
 from .errors import Refusal
 from .server_requests import METHOD_NOT_FOUND, answer_request, client_capabilities
 
@@ -22,63 +22,120 @@ VERSION = "2026-07-28"
 CLIENT_INFO = {"name": "crewai-mcp-toolbox", "version": __version__}
 PROBE = "server/discover"
 HEADER_MISMATCH = -32020
+TASKS = "io.modelcontextprotocol/tasks"
+
+Send = Callable[[str, dict[str, Any], Exchange], Awaitable[dict[str, Any]]]
 
 _META = "io.modelcontextprotocol/"
 _UNSUPPORTED_VERSION = -32022
 _MOST_ROUNDS = 100
 _RELISTEN, _LONGEST_RELISTEN = 1.0, 30.0  # seconds before an ended subscription is opened again
+_ASIDE = 2.0  # seconds for a server of an older revision to say whether it has this one too
 _A_YEAR = 365 * 86400.0
+# What FastMCP 4 and SDK 2 say when a tool asks its question in a way that the revision in use does not have.
+_NO_CHANNEL = "elicitation/create.{0,40}no back-channel"
+_NEW_QUESTION = re.compile(f"InputRequiredResult|Handler returned an invalid result|{_NO_CHANNEL}")
+_OLD_QUESTION = re.compile(f"elicitation.{{0,80}}{VERSION}|{_NO_CHANNEL}")
 
 
-async def request(connection: "Connection", method: str, params: dict[str, Any], exchange: Exchange) -> dict[str, Any]:
-    """One request, with as many rounds as the server needs to ask its questions."""
+def with_envelope(connection: "Connection", params: dict[str, Any], *, tasks: bool = False) -> dict[str, Any]:
+    """The parameters, with the ``_meta`` that takes the place of a handshake."""
     spec = connection.spec
+    capabilities = {**client_capabilities(spec), **({"extensions": {TASKS: {}}} if tasks else {})}
     meta = {
         **params.get("_meta", {}),
         f"{_META}protocolVersion": VERSION,
         f"{_META}clientInfo": CLIENT_INFO,
-        f"{_META}clientCapabilities": client_capabilities(spec),
+        f"{_META}clientCapabilities": capabilities,
         **({f"{_META}logLevel": "info"} if spec.on_event else {}),
     }
-    more: dict[str, Any] = {}
+    return {**params, "_meta": meta}
+
+
+async def request(
+    connection: "Connection", method: str, params: dict[str, Any], exchange: Exchange, start_task: Send | None = None
+) -> dict[str, Any]:
+    """One request, with as many rounds as the server needs to ask its questions.
+
+    It serves older revisions too, where it adds no envelope, since some servers ask in this way after ``initialize``.
+    With ``start_task``, the tasks extension is declared, and that function sends each round.
+    """
+    exchange.stateless |= connection.version == VERSION
+    if exchange.stateless:
+        params = with_envelope(connection, params, tasks=start_task is not None)
+    send, more = start_task or connection.exchange, {}
     for done in range(_MOST_ROUNDS):
         # The first round uses the caller's own exchange, so that the caller can tell whether anything was sent.
-        this = exchange.another() if done else exchange
-        result = await connection.exchange(method, {**params, **more, "_meta": meta}, this)
-        kind = result.get("resultType")
-        if kind in (None, "complete"):
+        result = await send(method, {**params, **more}, exchange.another() if done else exchange)
+        if result.get("resultType") != "input_required":
             return result
-        if kind != "input_required":
-            raise errors.malformed(spec.name, shorten(connection.redact(f"unknown resultType {kind!r}")))
         exchange.begun = True
         more = {"requestState": result["requestState"]} if "requestState" in result else {}
         if isinstance(questions := result.get("inputRequests"), dict) and questions:
-            with exchange.deadline.paused():
-                more["inputResponses"] = {key: await _answer(connection, asked) for key, asked in questions.items()}
+            more["inputResponses"] = await answer(connection, questions, exchange)
         else:  # the server is only marking time
             await asyncio.sleep(min(0.05 * done, 1.0, max(0, exchange.deadline.remaining())))
-    message = f"Server {spec.name!r} still asked for input after {_MOST_ROUNDS} rounds. Check what on_elicit answers."
-    raise MCPToolExecutionError(message, server=spec.name)
+    name = connection.name
+    message = f"Server {name!r} still asked for input after {_MOST_ROUNDS} rounds. Check what on_elicit answers."
+    raise MCPToolExecutionError(message, server=name)
 
 
-async def _answer(connection: "Connection", asked: Any) -> Any:
-    asked = asked if isinstance(asked, dict) else {}
-    method = str(asked.get("method"))
-    outcome = await answer_request(connection.spec, method, asked.get("params") or {})
-    if "result" not in outcome:
-        message = f"Server {connection.name!r} needs an answer to {method!r}. Only forms are supported; pass on_elicit."
-        raise MCPToolExecutionError(message, server=connection.name)
-    return outcome["result"]
+async def answer(connection: "Connection", questions: dict[str, Any], exchange: Exchange) -> dict[str, Any]:
+    """The ``inputResponses`` for these ``inputRequests``."""
+    answers = {}
+    with exchange.deadline.paused():
+        for key, asked in questions.items():
+            asked = asked if isinstance(asked, dict) else {}
+            params = asked["params"] if isinstance(asked.get("params"), dict) else {}
+            outcome = await answer_request(connection.spec, str(asked.get("method")), params)
+            if "result" not in outcome:
+                name, why = connection.name, connection.redact(outcome["error"]["message"])
+                raise MCPToolExecutionError(f"Server {name!r} needs input for {exchange.label}. {why}", server=name)
+            answers[key] = outcome["result"]
+    return answers
+
+
+def is_needed(refusal: Refusal) -> bool:
+    """Whether a request of an older revision seems to have failed for want of this one."""
+    return TASKS in refusal.required_capabilities() or _NEW_QUESTION.search(str(refusal)) is not None
+
+
+def remedy(refusal: Refusal, exchange: Exchange) -> str:
+    """Names the other revision, if the server's error suggests that the request would work in it."""
+    if exchange.stateless:
+        words = 'Its question needs a session of an older revision. Set config={"protocol_version": "2025-11-25"}.'
+        return words if _OLD_QUESTION.search(str(refusal)) else ""
+    words = f'It may need revision {VERSION}, for a question or a task. Set config={{"protocol_version": "{VERSION}"}}.'
+    return words if is_needed(refusal) else ""
+
+
+async def is_spoken(connection: "Connection", deadline: Deadline) -> bool:
+    """Whether a server that took ``initialize`` also takes this revision on the same connection.
+
+    Only HTTP can carry both. A process on stdio keeps to the revision of its first request.
+    """
+    if connection.transport.kind != "http" or connection.spec.config.protocol_version is not None:
+        return False
+    try:
+        return is_listed(await discover(connection, deadline.narrowed(_ASIDE, "")))
+    except (Refusal, MCPToolError, NotSent):
+        return False
+
+
+def is_listed(discovered: dict[str, Any]) -> bool:
+    supported = discovered.get("supportedVersions")
+    return isinstance(supported, list) and VERSION in supported
 
 
 async def discover(connection: "Connection", deadline: Deadline) -> dict[str, Any]:
     try:
-        return await request(connection, PROBE, {}, Exchange(deadline, PROBE))
+        return await request(connection, PROBE, {}, Exchange(deadline, PROBE, stateless=True))
     except Refusal as refusal:
         supported = refusal.data.get("supported") if isinstance(refusal.data, dict) else None
         if refusal.code != _UNSUPPORTED_VERSION or not isinstance(supported, list) or VERSION not in supported:
             raise
-    return await request(connection, PROBE, {}, Exchange(deadline, PROBE))  # the next replica may be a newer one
+    # The next replica may be a newer one.
+    return await request(connection, PROBE, {}, Exchange(deadline, PROBE, stateless=True))
 
 
 async def listen(connection: "Connection") -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..helpers.log import log
+from ..helpers.text import shorten
 from ..runtime.dispatch import ask, current_call
 from ..schema import Schema, fit, parameters, snapshot
 from ..schema.values import path_text
@@ -17,9 +18,21 @@ from ..values.events import Elicitation
 
 METHOD_NOT_FOUND = -32601
 
+_CAPABILITIES = {"roots/list": "roots", "sampling/createMessage": "sampling", "elicitation/create": "elicitation"}
+_WHY_NOT = {
+    "roots": "Give the server its folders in its arguments or env.",
+    "sampling": "Give the server a model of its own, if it can take one.",
+    "elicitation": "Pass on_elicit to answer a server's forms. Questions in URL mode cannot be answered.",
+}
+
 
 def client_capabilities(spec: ServerSpec) -> dict[str, Any]:
     return {"elicitation": {"form": {}}} if spec.on_elicit else {}
+
+
+def lacking(capability: str) -> str:
+    """Says that we do not offer this capability, and what the user can do instead."""
+    return f"The client does not offer the capability {capability!r}. {_WHY_NOT.get(capability, '')}".rstrip()
 
 
 async def answer_request(spec: ServerSpec, method: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -27,7 +40,8 @@ async def answer_request(spec: ServerSpec, method: str, params: dict[str, Any]) 
     if method == "ping":
         return {"result": {}}
     if method != "elicitation/create" or spec.on_elicit is None or params.get("mode", "form") != "form":
-        return {"error": {"code": METHOD_NOT_FOUND, "message": "This client did not declare that capability."}}
+        # Servers pass these words on in the tool's error, so they are written for the user.
+        return {"error": {"code": METHOD_NOT_FOUND, "message": lacking(_CAPABILITIES.get(method) or shorten(method))}}
     try:
         requested = params.get("requestedSchema") or {}
         schema = Schema(requested)

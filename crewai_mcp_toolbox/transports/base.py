@@ -32,6 +32,7 @@ class Exchange:
     label: str
     background: bool = False  # a probe or a subscription, which no caller waits for
     headers: Mapping[str, str] | None = None  # for this request alone, on top of the connection's
+    stateless: bool = False  # it is made in revision 2026-07-28, outside any session
     on_progress: Callable[[dict[str, Any]], None] | None = None
     context: Context = field(default_factory=copy_context)  # of whoever asked
     sent: bool = False  # set by the transport, from the moment that any of it may have left the client
@@ -71,6 +72,7 @@ class Receiver(Protocol):
 class Transport(ABC):
     kind: str
     child: Child | None = None
+    has_session = False  # the server keeps a session for this connection, which may expire
     recognized = False  # the server has shown that it speaks this transport, whatever fails later
     last_status: int | None = None  # of the latest HTTP response to a request that somebody waits for
 

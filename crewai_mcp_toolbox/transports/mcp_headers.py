@@ -16,7 +16,7 @@ def of_message(message: dict[str, Any]) -> dict[str, str]:
     params = message.get("params") or {}
     if VERSION_KEY not in params.get("_meta", ()):
         return {}
-    name = params.get("name", params.get("uri"))
+    name = params.get("name", params.get("uri", params.get("taskId")))
     mirrored = {"mcp-protocol-version": params["_meta"][VERSION_KEY], "mcp-method": message["method"]}
     return mirrored if name is None else {**mirrored, "mcp-name": _header_value(name)}
 

@@ -23,6 +23,7 @@ _LONGEST_SEGMENT = 20  # characters; a longer part of a path may be a session id
 
 class SSETransport(RemoteTransport):
     kind = "sse"
+    has_session = True
 
     def __init__(self, receiver: Receiver, http: HTTPClient, shutdown_timeout: float) -> None:
         super().__init__(receiver, http, shutdown_timeout)

@@ -56,7 +56,6 @@ class StreamableTransport(RemoteTransport):
     def __init__(self, receiver: Receiver, http: HTTPClient, shutdown_timeout: float) -> None:
         super().__init__(receiver, http, shutdown_timeout)
         self._session: dict[str, str] = {}
-        self._stateless = False
         self._first_get = asyncio.Event()  # set once it has been answered, or has failed
         self._has_listened = False
 
@@ -64,7 +63,8 @@ class StreamableTransport(RemoteTransport):
         """The first POST makes the connection."""
 
     def send_about(self, message: dict[str, Any], origin: Exchange) -> None:
-        if not self._stateless:  # there, closing the stream says it
+        # In revision 2026-07-28, closing a request's stream cancels it. Only a task outlives its stream.
+        if not origin.stateless or message.get("method") == "tasks/cancel":
             super().send_about(message, origin)
 
     async def begin_session(self, version: str) -> None:
@@ -86,19 +86,19 @@ class StreamableTransport(RemoteTransport):
 
     async def _post(self, message: dict[str, Any], exchange: Exchange) -> None:
         opens = message["method"] == "initialize"
-        if opens or message["method"] == "server/discover":  # a handshake may try both, in either order
-            self._stateless, self._session = not opens, {}
+        if opens:  # a handshake may try several revisions
+            self.has_session, self._session = False, {}
         position = _Position()
         async with self._request(message, exchange) as response:
             if not exchange.background:
                 self.last_status = response.status_code
             if opens and response.is_success and (session := response.headers.get("mcp-session-id")):
-                self._session["mcp-session-id"] = session
+                self.has_session, self._session["mcp-session-id"] = True, session
             if not is_event_stream(response):
                 return await self._plain_reply(response, exchange)
             await self._relay(response, position, exchange)
         while exchange.id in self._receiver.pending:  # until its deadline
-            if position.id is None or self._stateless:
+            if position.id is None or exchange.stateless:
                 exchange.cut = True
                 raise self._failures.cut(position.ending)
             await asyncio.sleep(position.pause(_RESUME_PAUSE))
@@ -106,7 +106,7 @@ class StreamableTransport(RemoteTransport):
 
     async def _plain_reply(self, response: httpx.Response, exchange: Exchange) -> None:
         code = response.status_code
-        may_answer = response.is_success or code == 400 or (code == 404 and self._stateless)
+        may_answer = response.is_success or code == 400 or (code == 404 and exchange.stateless)
         whole = may_answer and content_type(response).endswith("json")
         body = await (response.aread() if whole else read_start(response))
         if response.is_success and whole and body:
@@ -123,7 +123,7 @@ class StreamableTransport(RemoteTransport):
             raise self._failures.unexpected(response, body, exchange.secrets)
 
     async def _session_is_refused(self, code: int, body: bytes, exchange: Exchange) -> bool:
-        if "mcp-session-id" not in self._session:
+        if not self.has_session or exchange.stateless:
             return False
         if code == 400 and b"session" in body.lower():
             # Many servers say 400 where the specification says 404. A tool's own error could read the same, so check.
@@ -196,7 +196,7 @@ class StreamableTransport(RemoteTransport):
         raise _TryAgain
 
     async def _end_session(self) -> None:
-        if "mcp-session-id" in self._session:
+        if self.has_session:
             sign_in_pause.set(None)
             with contextlib.suppress(Exception):
                 async with self._http.request("DELETE", self._http.url, self._session):
