@@ -18,6 +18,9 @@ Logger = structlog.stdlib.BoundLogger
 
 _logger = logging.getLogger("crewai_mcp_toolbox")
 _logger.addHandler(logging.NullHandler())
+wire_logger = _logger.getChild("wire")
+# It shows users' data, so DEBUG on a parent must not turn it on.
+wire_logger.setLevel(wire_logger.level or logging.INFO)
 _records = SerialQueue()
 
 
@@ -74,6 +77,7 @@ def _after_fork() -> None:
 
 
 _logger.addFilter(_divert)
+wire_logger.addFilter(_divert)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

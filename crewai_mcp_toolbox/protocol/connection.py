@@ -17,6 +17,7 @@ from ..settings import ServerSpec
 from ..settings.config import REVISIONS
 from ..transports import framing
 from ..transports.base import TOOLS_CHANGED, Exchange, NotSent, Transport
+from ..transports.wire import Wire
 from . import errors, payloads
 from .expiry import Expiry
 from .listing import Listing
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
     from .session import Session
 
 _MOST_GRACE = 1.0  # seconds to read what arrived while the host stood still
-_SECOND_CHANCE = 0.25  # seconds for a sound reply to follow a malformed one
+_SECOND_CHANCE = 0.25  # seconds for a sound reply to follow a malformed one, or one amid junk
+_OURS = ("notifications/initialized", "notifications/cancelled")
+_THEIRS = ("ping", "elicitation/create", "roots/list", "sampling/createMessage")
 
 
 class Listener(Protocol):
@@ -44,6 +47,7 @@ class Connection:
         self.name = spec.name
         self.spec = spec
         self.redact = redact
+        self.wire = Wire(spec.name, redact)
         self.version: str | None = None
         self.server_name: str | None = None
         self.server_version: str | None = None
@@ -63,6 +67,7 @@ class Connection:
         self._loop = asyncio.get_running_loop()
         self._drained, self._ended = asyncio.Event(), asyncio.Event()
         self._is_closed = False
+        self._held: dict[int, dict[str, Any]] = {}  # replies that came amid junk, by request
         self.transport = transport(self)
         self._requests = ServerRequests(spec, self.transport)
 
@@ -136,6 +141,7 @@ class Connection:
     # The transport's side
 
     def receive(self, data: bytes, origin: Exchange | None = None) -> None:
+        self.wire.received(data)
         try:
             message = framing.decode(data)
         except ValueError as error:
@@ -143,7 +149,8 @@ class Connection:
             # One deep schema must not cost a server its other tools. The listing leaves that tool out.
             if not self._answers_tool_listing(message):
                 message = None
-                self._malformed(framing.reply_id(data, data))
+                if isinstance(error, framing.TooDeep) or not self._salvage(data, origin):
+                    self._malformed(framing.reply_id(data, data))
         if isinstance(message, list):
             handled = sum(self.dispatch(part, origin) for part in message)
         else:
@@ -192,6 +199,8 @@ class Connection:
 
     def lose(self, reason: str, *, drain: bool = False) -> None:
         """With ``drain``, requests that were sent go on, since each has an HTTP response of its own to wait for."""
+        for request_id in list(self._held):
+            self._release(request_id)
         unsent = () if drain else self.transport.cut_off()
         for exchange in list(self.pending.values()):
             if not (drain and exchange.sent):
@@ -242,6 +251,7 @@ class Connection:
     def _time_out(self, exchange: Exchange) -> None:
         if exchange.deadline.remaining() > 0:
             return self._watch(exchange)
+        self._release(exchange.id)
         self._abandon(exchange, errors.timed_out(self.name, exchange))
 
     def _abandon(self, exchange: Exchange, error: MCPToolError | None) -> None:
@@ -280,6 +290,27 @@ class Connection:
     def _answers_tool_listing(self, message: object) -> bool:
         exchange = self._find(message.get("id")) if isinstance(message, dict) and "result" in message else None
         return exchange is not None and exchange.label == "tools/list"
+
+    def _salvage(self, line: bytes, origin: Exchange | None) -> bool:
+        """Take the messages that share a line with junk. Returns whether there were any.
+
+        Such a line may also be a server's log of its traffic. So what we sent ourselves is ignored, and a reply is held
+        for a moment, in case the real one follows on a line of its own.
+        """
+        found = False
+        for data in framing.messages_within(line):
+            with contextlib.suppress(ValueError):
+                message, found = framing.decode(data), True
+                method, exchange = str(message.get("method", "")), self._find(message.get("id"))
+                if origin or method in _THEIRS or (method.startswith("notifications/") and method not in _OURS):
+                    self.dispatch(message, origin)
+                elif exchange and not method and message not in self._requests.replies:
+                    self._held[exchange.id] = message
+                    self._loop.call_later(_SECOND_CHANCE, self._release, exchange.id)
+        return found
+
+    def _release(self, request_id: int) -> None:
+        self.dispatch(self._held.pop(request_id, None))
 
     def _malformed(self, request_id: object, message: object = None) -> None:
         if exchange := self._find(request_id):

@@ -51,8 +51,12 @@ def refused(name: str, redact: Redactor, exchange: Exchange, refusal: Refusal, r
     """A JSON-RPC error. Its ``data`` often holds the reason, and for one code the page that a person must open."""
     pages = _pages_to_open(refusal.data) if refusal.code == _URL_REQUIRED else ""
     remedy = remedy or " ".join(map(lacking, refusal.required_capabilities()))
-    words = " ".join(filter(None, [str(refusal), pages or _as_text(refusal.data), remedy]))
+    words = with_remedy(f"{refusal} {pages or _as_text(refusal.data)}".rstrip(), remedy)
     return failed(name, redact, exchange, ToolResult(str(refusal), structured=refusal.data), refusal.code, words)
+
+
+def with_remedy(words: str, remedy: str) -> str:
+    return f"{words.removesuffix('.')}. {remedy}" if remedy else words
 
 
 def unknown_shape(name: str, redact: Redactor, exchange: Exchange, result: dict[str, Any]) -> MCPToolExecutionError:

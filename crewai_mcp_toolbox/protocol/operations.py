@@ -158,9 +158,8 @@ def _tool_result(connection: Connection, exchange: Exchange, answer: dict[str, A
     result = payloads.tool_result(answer)
     if payloads.is_error(answer):
         remedy = revision_2026.remedy(Refusal(0, result.text[: errors.MAX_ERROR_CHARS], None), exchange)
-        raise errors.failed(
-            connection.name, connection.redact, exchange, result, None, f"{result.text} {remedy}".rstrip()
-        )
+        words = errors.with_remedy(result.text, remedy)
+        raise errors.failed(connection.name, connection.redact, exchange, result, words=words)
     if not payloads.has_shape(answer, "content", "structuredContent", "toolResult"):
         raise errors.unknown_shape(connection.name, connection.redact, exchange, answer)
     return result

@@ -63,7 +63,8 @@ async def request(
     exchange.stateless |= connection.version == VERSION
     if exchange.stateless:
         params = with_envelope(connection, params, tasks=start_task is not None)
-    send, more = start_task or connection.exchange, {}
+    send = start_task or connection.exchange
+    more: dict[str, Any] = {}
     for done in range(_MOST_ROUNDS):
         # The first round uses the caller's own exchange, so that the caller can tell whether anything was sent.
         result = await send(method, {**params, **more}, exchange.another() if done else exchange)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +74,7 @@ class ServerRequests:
         self._transport = transport
         self._opener = contextvars.copy_context()
         self._open: dict[str, _Question] = {}
+        self.replies: deque[dict[str, Any]] = deque(maxlen=32)  # the latest, to know them if the server prints them
 
     def ask(self, request_id: object, method: str, params: dict[str, Any], askers: Iterable[Exchange]) -> None:
         self.withdraw(request_id)
@@ -90,6 +92,7 @@ class ServerRequests:
                 del self._open[str(request_id)]
                 outcome = {"result": {"action": "cancel"}} if answer.cancelled() else answer.result()
                 message = {"jsonrpc": "2.0", "id": request_id, **outcome}
+                self.replies.append(message)
                 self._transport.send_about(message, asker) if asker else self._transport.send(message)
 
         answer.add_done_callback(reply, context=context)

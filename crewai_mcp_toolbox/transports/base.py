@@ -11,6 +11,7 @@ from ..exceptions import MCPConnectionError, MCPToolError
 from ..helpers.redaction import Secret
 from ..process import Child
 from ..runtime.deadline import Deadline
+from .wire import Wire
 
 TOOLS_CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
 """Dispatch it to have the tools listed again."""
@@ -57,6 +58,7 @@ class Receiver(Protocol):
 
     name: str
     pending: dict[int, Exchange]
+    wire: Wire
 
     def receive(self, data: bytes, origin: Exchange | None = None) -> None:
         """``origin`` is the request whose response carried it, where the transport can tell."""

@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic_core import from_json
@@ -16,6 +16,8 @@ EDGE = 512
 
 _NO_CODE = -32000  # JSON-RPC's "server error"
 _ID_AT_END = re.compile(rb'[,{]\s*"id"\s*:\s*"?(\d{1,18})"?\s*(,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?}\s*$')
+_OBJECT = re.compile(r'{\s*"')
+_MOST_FALSE_STARTS = 32  # in one line; each may cost a pass over it
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -52,6 +54,24 @@ def decode(data: bytes) -> Any:
     for each in level:
         each.clear()
     raise TooDeep(message)
+
+
+def messages_within(line: bytes) -> Iterator[bytes]:
+    """The whole messages in a line that holds other output too, such as a ``print`` with no line end before it."""
+    if b'"jsonrpc"' not in line:
+        return
+    text, position, false_starts = line.decode("latin-1"), 0, 0  # one character for each byte
+    while false_starts < _MOST_FALSE_STARTS and (found := _OBJECT.search(text, position)):
+        start = found.start()
+        try:
+            value, position = json.JSONDecoder().raw_decode(text, start)
+        except (ValueError, RecursionError):
+            if peek(line[start : start + EDGE]).keys() & {"jsonrpc", "result"}:
+                return  # a damaged message, whose data must not be taken for messages
+            position, false_starts = start + 1, false_starts + 1
+        else:
+            if "jsonrpc" in value:
+                yield line[start:position]
 
 
 def error_in(message: object) -> dict[str, Any] | None:

@@ -1,8 +1,8 @@
-"""The ``Mcp-*`` headers in which revision 2026-07-28 repeats parts of a message, so that gateways can route it."""
+"""The headers that repeat parts of a message for gateways: ``Mcp-*`` in revision 2026-07-28, and the trace context."""
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..settings.targets import HEADER_NAME
@@ -19,6 +19,15 @@ def of_message(message: dict[str, Any]) -> dict[str, str]:
     name = params.get("name", params.get("uri", params.get("taskId")))
     mirrored = {"mcp-protocol-version": params["_meta"][VERSION_KEY], "mcp-method": message["method"]}
     return mirrored if name is None else {**mirrored, "mcp-name": _header_value(name)}
+
+
+def of_trace(message: dict[str, Any], callers_headers: Iterable[str] | None) -> dict[str, str]:
+    """The W3C trace context of a message's ``_meta``, unless the caller has set that header itself."""
+    meta = (message.get("params") or {}).get("_meta", ())
+    if "traceparent" not in meta or "traceparent" in map(str.lower, callers_headers or ()):
+        return {}
+    found = {name: meta.get(name) for name in ("traceparent", "tracestate")}
+    return {name: value for name, value in found.items() if isinstance(value, str) and _HEADER_SAFE.fullmatch(value)}
 
 
 def header_parameters(input_schema: object) -> dict[str, tuple[str, ...]]:

@@ -15,8 +15,9 @@ from tenacity import AsyncRetrying, retry_if_exception, wait_random_exponential
 
 from ..exceptions import MCPConnectionError
 from ..runtime.tasks import Tasks
+from . import mcp_headers
 from .base import Exchange, NotSent, Receiver, Transport
-from .bodies import TooLarge, read_start
+from .bodies import TooLarge, content_type, read_start
 from .http import HTTPClient
 from .http_errors import NEVER_CONNECTED, SHORTAGE, is_shortage
 from .oauth import sign_in_pause
@@ -94,6 +95,16 @@ class RemoteTransport(Transport):
         await self._notices.wait(self._shutdown_timeout * 0.2)
         with contextlib.suppress(Exception):
             await self._http.close()
+
+    def _send_message(
+        self, url: httpx.URL, headers: dict[str, str], message: dict[str, Any], caller: Exchange | None
+    ) -> AbstractAsyncContextManager[httpx.Response]:
+        headers = {**mcp_headers.of_trace(message, caller.headers if caller else None), **headers}
+        return self._http.request("POST", url, headers, self._receiver.wire.encode(message, caller), caller)
+
+    def _show_failure(self, response: httpx.Response, body: bytes) -> None:
+        """Only JSON is shown, since a gateway's page may echo the whole request."""
+        self._receiver.wire.received(body if content_type(response).endswith("json") else b"", response.status_code)
 
     async def _send_request(self, message: dict[str, Any], exchange: Exchange) -> None:
         # Only a request that somebody waits for may open a browser.

@@ -75,12 +75,13 @@ class SSETransport(RemoteTransport):
         return address
 
     def _request(self, message: dict[str, Any], caller: Exchange | None) -> AbstractAsyncContextManager[httpx.Response]:
-        headers = {"content-type": "application/json"}
-        return self._http.request("POST", self._address.result(), headers, framing.encode(message), caller)
+        return self._send_message(self._address.result(), {"content-type": "application/json"}, message, caller)
 
     async def _post(self, message: dict[str, Any], exchange: Exchange) -> None:
         async with self._request(message, exchange) as response:
             body = await read_start(response)
+        if not response.is_success:
+            self._show_failure(response, body)
         if response.status_code == 404:  # the address holds the session id
             error = self._failures.unexpected(response, body, exchange.secrets, refused=True, remedy=self._misrouted())
             raise SessionRefused(error) if await self._session_is_unknown(exchange) else error

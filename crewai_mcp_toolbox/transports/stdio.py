@@ -39,7 +39,7 @@ class StdioTransport(Transport):
         await self.child.start()
 
     def send(self, message: dict[str, Any], exchange: Exchange | None = None) -> None:
-        self._outbox.add(framing.encode(message) + b"\n", exchange)
+        self._outbox.add(self._receiver.wire.encode(message, exchange) + b"\n", exchange)
         if exchange is None or not self._written:
             self._write()
         elif not self._will_write:  # under load, the calls of one turn of the loop share one write

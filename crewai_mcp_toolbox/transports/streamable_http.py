@@ -76,7 +76,7 @@ class StreamableTransport(RemoteTransport):
 
     def _request(self, message: dict[str, Any], caller: Exchange | None) -> AbstractAsyncContextManager[httpx.Response]:
         headers = {**_POST, **(mcp_headers.of_message(message) or self._session)}
-        return self._http.request("POST", self._http.url, headers, framing.encode(message), caller)
+        return self._send_message(self._http.url, headers, message, caller)
 
     def _get(self, position: _Position, caller: Exchange | None) -> AbstractAsyncContextManager[httpx.Response]:
         headers = {"accept": "text/event-stream", **self._session}
@@ -109,7 +109,9 @@ class StreamableTransport(RemoteTransport):
         may_answer = response.is_success or code == 400 or (code == 404 and exchange.stateless)
         whole = may_answer and content_type(response).endswith("json")
         body = await (response.aread() if whole else read_start(response))
-        if response.is_success and whole and body:
+        if not (is_reply := response.is_success and whole and body):
+            self._show_failure(response, body)
+        if is_reply:
             self._receiver.receive(body, exchange)
         elif await self._session_is_refused(code, body, exchange):
             raise SessionRefused(self._failures.unexpected(response, body, exchange.secrets, refused=True))

@@ -70,7 +70,7 @@ def test_an_empty_cursor_goes_on_only_in_2026(server, config, listed):
 
 def test_an_unknown_result_type_is_no_result(server):
     server.on["tools/call"] = lambda request: {"resultType": "deferred", **text("later")}
-    with server.client(config=MODERN) as client, pytest.raises(MCPConnectionError, match="resultType 'deferred'"):
+    with server.client(config=MODERN) as client, pytest.raises(MCPToolExecutionError, match="deferred"):
         client.call_tool("t")
 
 
