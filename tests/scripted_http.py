@@ -3,8 +3,11 @@
 import contextlib
 import json
 import socket
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import trustme
 
 from crewai_mcp_toolbox import MCPClient
 
@@ -37,8 +40,10 @@ class Request(BaseHTTPRequestHandler):
         self.message = json.loads(body or "{}")
         self.method, self.params = self.message.get("method", self.command), self.message.get("params", {})
         self.answered = False
-        self.server.requests.append({"method": self.method, "params": self.params, "headers": self.headers})
-        handler = self.server.on.get(self.method)
+        self.server.requests.append(
+            {"method": self.method, "params": self.params, "headers": self.headers, "path": self.path}
+        )
+        handler = self.server.on.get(self.method) or self.server.on.get("*")
         result = handler(self) if handler else None
         if not self.answered:
             self.usual(result)
@@ -102,7 +107,7 @@ class Request(BaseHTTPRequestHandler):
 
 
 class ScriptedHTTP(ThreadingHTTPServer):
-    """``on[method]`` gets each such request. It answers it, returns a result, or leaves it to the usual answer."""
+    """``on[method]``, or else ``on["*"]``, answers a request, returns a result, or leaves it to the usual answer."""
 
     request_queue_size = 512
     daemon_threads = False
@@ -121,6 +126,13 @@ class ScriptedHTTP(ThreadingHTTPServer):
 
     def seen(self, method):
         return [request for request in self.requests if request["method"] == method]
+
+    def use_tls(self):
+        """Returns the authority that signed its certificate."""
+        authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("127.0.0.1").configure_cert(tls)
+        self.socket, self.url = tls.wrap_socket(self.socket, server_side=True), self.url.replace("http", "https")
+        return authority
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()

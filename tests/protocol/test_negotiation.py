@@ -5,6 +5,7 @@ import json
 import pytest
 
 from crewai_mcp_toolbox import MCPConnectionError, MCPTimeoutError, MCPToolExecutionError
+from crewai_mcp_toolbox.protocol import revision_2026
 from crewai_mcp_toolbox.settings.config import REVISIONS
 from scripted_http import MODERN, ScriptedHTTP, text, tool
 from support import until
@@ -56,7 +57,7 @@ def test_an_odd_error_on_a_shared_stream_keeps_its_words():
             client.call_tool("t")
         server.on["tools/call"] = lambda r: r.reply(id=None, error={"code": -32700, "message": "Parse error"})
         with pytest.raises(MCPTimeoutError, match="names no request: Parse error"):
-            client.call_tool("t", timeout=1)
+            client.call_tool("t", timeout=0.4)
 
 
 @pytest.mark.parametrize(("config", "listed"), [(MODERN, ["a", "b"]), ({}, ["a"])])
@@ -115,7 +116,9 @@ def test_a_header_mismatch_lists_again_and_retries_once(server):
 
 
 @pytest.mark.parametrize("ending", ["result", "cancelled", "error"])
-def test_a_subscription_that_the_server_ends_is_opened_again(server, ending):
+def test_a_subscription_that_the_server_ends_is_opened_again(server, ending, monkeypatch):
+    monkeypatch.setattr(revision_2026, "_RELISTEN", 0.05)
+
     def listen(request):
         def notify(method, **params):
             request.events(f"data: {json.dumps({'jsonrpc': '2.0', 'method': method, 'params': params})}\n\n")

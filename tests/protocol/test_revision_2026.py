@@ -1,6 +1,7 @@
-"""An SDK 2 server, as it comes and with ``initialize`` refused."""
+"""An SDK 2 server, as it comes and with ``initialize`` refused, and a FastMCP 4 server."""
 
 import contextlib
+import importlib.util
 import subprocess
 import sys
 
@@ -10,14 +11,18 @@ from crewai_mcp_toolbox import MCPClient, MCPTimeoutError, MCPToolExecutionError
 from load import survives_restarts
 from support import SERVERS, Service, need, python_in, until
 
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
 SERVER = SERVERS / "sdk2.py"
 
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdk2")
+    if importlib.util.find_spec("fastmcp_tasks"):
+        return sys.executable
+    folder, packages = tmp_path_factory.mktemp("sdk2"), ["mcp>=2.4,<3", "fastmcp>=4.2,<5", "fastmcp-tasks"]
     subprocess.run([need("uv"), "venv", "-q", "--no-project", "--python", sys.executable, folder], check=True)
-    subprocess.run([need("uv"), "pip", "install", "-q", "--compile-bytecode", "-p", folder, "mcp>=2.4,<3"], check=True)
+    subprocess.run([need("uv"), "pip", "install", "-q", "--compile-bytecode", "-p", folder, *packages], check=True)
     return python_in(folder)
 
 
@@ -63,3 +68,19 @@ def test_the_health_probe_is_discover(python):
 def test_killed_and_restarted_under_load(python, era):
     with Service(python, SERVER, era, "{port}") as service, MCPClient(service.url + "/mcp") as client:
         survives_restarts(service, lambda n: client.call_tool("echo", {"n": n}).text)
+
+
+def test_fastmcp_on_stdio_runs_its_tasks_and_asks_in_the_new_way(python):
+    with MCPClient(python, [SERVERS / "fastmcp4.py"], on_elicit=lambda asked: {"value": "Ada"}) as client:
+        assert [client.call_tool(name).text for name in ("ask_in_a_task", "ask")] == ["Ada", "Ada"]
+        assert '"protocol_version": "2025-11-25"' in str(client.submit("ask_the_old_way").exception())
+        assert (client.status()[0].server_name, client.status()[0].server_version) == ("builder", "9.1")
+
+
+def test_fastmcp_over_http_is_spoken_to_in_both_revisions(python):
+    with (
+        Service(python, SERVERS / "fastmcp4.py", "{port}") as service,
+        MCPClient(service.url + "/mcp", on_elicit=lambda asked: {"value": "Ada"}) as client,
+    ):
+        assert "the next call" in str(client.submit("ask").exception())
+        assert [client.call_tool(name).text for name in ("ask_in_a_task", "ask", "ask_the_old_way")] == ["Ada"] * 3

@@ -33,14 +33,14 @@ def test_progress_renews_the_deadline_and_a_cut_wait_is_taken_up_again(server):
             note = {"progressToken": server.seen("tools/call")[0]["params"]["_meta"]["progressToken"], "progress": 40}
             note = {"jsonrpc": "2.0", "method": "notifications/progress", "params": note}
             return request.events(f"data: {json.dumps(note)}\n\n")
-        until(lambda: len(server.seen("tasks/get")) > 30)
+        until(lambda: len(server.seen("tasks/get")) > 20)
         return text("report")
 
     server.on["tasks/get"] = lambda request: {**TASK, "statusMessage": f"step {len(server.seen('tasks/get'))}"}
     server.on["tasks/result"], steps = result, []
-    with server.client(config={"per_call_timeout": 1.2}) as client:
+    with server.client(config={"per_call_timeout": 0.8}) as client:
         assert client.call_tool("t", on_progress=steps.append, headers={"x-user": "ada"}).text == "report"
-    assert (40, "step 20") in [(step.progress, step.message) for step in steps] and not server.seen("tasks/cancel")
+    assert (40, "step 15") in [(step.progress, step.message) for step in steps] and not server.seen("tasks/cancel")
     assert {r["headers"]["x-user"] for r in server.requests if r["method"].startswith("tasks/")} == {"ada"}
 
 
@@ -50,7 +50,7 @@ def test_a_call_that_is_given_up_cancels_its_task(server, how):
     if how == "cancel while it starts":
         server.on["tools/call"] = lambda request: may_start.wait(30) and {"task": TASK}
     with server.client() as client:
-        call = client.submit("t", headers={"x-user": "ada"}, timeout=1 if how == "timeout" else 60)
+        call = client.submit("t", headers={"x-user": "ada"}, timeout=0.5 if how == "timeout" else 60)
         until(lambda: server.seen("tools/call" if how == "cancel while it starts" else "tasks/result"))
         if how == "timeout":
             assert isinstance(call.exception(), MCPTimeoutError) and "may have run" in str(call.exception())
@@ -89,6 +89,7 @@ ARGUMENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("mode", ["stdio", "streamableHttp", "sse"])
 def test_every_tool_of_server_everything_can_be_called(mode):

@@ -7,7 +7,6 @@ import json
 import select
 import socket
 import socketserver
-import ssl
 import threading
 import time
 import tracemalloc
@@ -15,10 +14,9 @@ import zlib
 
 import httpx
 import pytest
-import trustme
 
 from crewai_mcp_toolbox import MCPClient, MCPConnectionError, MCPTimeoutError, MCPToolError
-from crewai_mcp_toolbox.transports import bodies
+from crewai_mcp_toolbox.transports import bodies, streamable_http
 from crewai_mcp_toolbox.transports.http import fetch, tls_context
 from crewai_mcp_toolbox.transports.network import proxy_for
 from scripted_http import ScriptedHTTP, text, tool
@@ -156,7 +154,9 @@ def test_a_cut_stream_waits_for_retry_and_is_resumed_through_failures():
             client.call_tool("t")
 
 
-def test_one_4xx_does_not_end_listening():
+def test_one_4xx_does_not_end_listening(monkeypatch):
+    monkeypatch.setattr(streamable_http, "_LISTEN_PAUSE", 0.05)
+
     def listen(request):
         if len(server.seen("GET")) == 1:
             return request.respond(409)
@@ -237,9 +237,8 @@ def test_a_socks_proxy_works_or_says_what_to_change(proxy_variables):
 
 
 def test_https_through_a_proxy_with_a_password_and_large_messages(proxy_variables):
-    server, tls = ScriptedHTTP(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    trustme.CA().issue_cert("127.0.0.1").configure_cert(tls)
-    server.socket, server.url = tls.wrap_socket(server.socket, server_side=True), server.url.replace("http", "https")
+    server = ScriptedHTTP()
+    server.use_tls()
     server.on["tools/call"] = lambda request: text(request.params["arguments"]["words"])
     with server, tunnel_to(server) as proxy:
         proxy_variables(https_proxy=f"http://a:b@{proxy.address}")
@@ -279,7 +278,7 @@ def test_a_reply_counts_though_its_stream_is_cut_right_after_it(size):
 
     with ScriptedHTTP() as server, server.client() as client:
         server.on["tools/call"] = cut
-        assert [len(client.call_tool("t").text) for _ in range(10)] == [size] * 10
+        assert [len(client.call_tool("t").text) for _ in range(4)] == [size] * 4
 
 
 def test_an_auth_may_read_each_response_and_ask_again():

@@ -1,25 +1,47 @@
 """Remote servers on loopback: the same guarantees as stdio."""
 
+import contextlib
 import itertools
 import json
+import socket
+import threading
 
 import httpx
 import pytest
-import trustme
 
 from crewai_mcp_toolbox import MCPClient, MCPConnectionError, MCPTimeoutError, ServerState
 from load import survives_restarts
-from support import EVERYTHING, SDKServer, Service, free_port, freeze, need, thaw, until
+from scripted_http import ScriptedHTTP
+from support import EVERYTHING, SDKServer, Service, need, until
 
 ALL_KINDS = pytest.mark.parametrize("kind", ["http", "json", "sse"])
+SLOW = pytest.mark.slow
 BOTH_TRANSPORTS = pytest.mark.parametrize("kind", ["http", "sse"])
 
 
 @pytest.fixture
-def server(request, tmp_path):
-    kind = request.getfixturevalue("kind") if "kind" in request.fixturenames else "http"
+def kind():
+    return "http"
+
+
+@pytest.fixture
+def server(kind, tmp_path):
     with SDKServer(kind, tmp_path) as started:
         yield started
+
+
+@pytest.fixture
+def scripted(kind):
+    with ScriptedHTTP(kind) as started:
+        yield started
+
+
+def answer_all(server, *response, **more):
+    server.on["*"] = lambda request: request.respond(*response, **more)
+
+
+def fall_silent(server):
+    server.on["*"] = lambda request: server.closing.wait() and None
 
 
 @ALL_KINDS
@@ -41,48 +63,48 @@ def test_calls_cancellation_limits_and_tool_changes(server, kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["sse"])
-def test_sse_is_detected_whatever_the_path(server, kind):
-    server.fault(path="/events", status=307, headers={"location": "/sse"})
-    with MCPClient(f"{server.url}/events") as client:
+def test_sse_is_detected_whatever_the_path(scripted, kind):
+    scripted.on["*"] = lambda r: r.respond(405) if r.command == "POST" and "messages" not in r.path else None
+    with MCPClient(scripted.url.replace("/sse", "/events")) as client:
         assert client.status()[0].transport == "sse"
     with pytest.raises(MCPConnectionError, match="405"):
-        MCPClient(server.endpoint, transport="http").start()
+        scripted.client(transport="http").start()
 
 
 @BOTH_TRANSPORTS
-def test_each_http_error_fails_its_call_and_names_the_remedy(server, kind):
+def test_each_http_error_fails_its_call_and_names_the_remedy(scripted, kind):
     faults = {401: "OAuth", 403: "permission", 429: "7 s of rest", 500: "logs", 502: "logs", 503: "logs", 404: "path"}
-    with MCPClient(server.endpoint) as client:
+    with scripted.client() as client:
         for status, remedy in faults.items():
-            server.fault(status=status, body="private page", headers={"retry-after": "7"})
-            for attempt in (lambda: client.call_tool("echo"), MCPClient(server.endpoint).start):
+            answer_all(scripted, status, "private page", "text/html", {"retry-after": "7"})
+            for attempt in (lambda: client.call_tool("t"), scripted.client().start):
                 with pytest.raises(MCPConnectionError, match=f"HTTP {status}.*{remedy}") as caught:
                     attempt()
                 assert caught.value.status_code == status and "private" not in str(caught.value)
-            server.fault()
-            assert client.call_tool("echo").text == "0"
-    assert len(server.journal("call")) == len(faults)
+            scripted.on.clear()
+            assert client.call_tool("t").text == "done"
+    assert len(scripted.seen("tools/call")) == 2 * len(faults)
 
 
 @BOTH_TRANSPORTS
-def test_a_web_page_where_json_was_due(server, kind):
-    with MCPClient(server.endpoint) as client:
-        server.fault(status=200, body="<html>Sign in</html>", type="text/html")
-        for attempt in (lambda: client.call_tool("echo"), MCPClient(server.endpoint).start):
+def test_a_web_page_where_json_was_due(scripted, kind):
+    with scripted.client() as client:
+        answer_all(scripted, 200, "<html>Sign in</html>", "text/html")
+        for attempt in (lambda: client.call_tool("t"), scripted.client().start):
             with pytest.raises(MCPConnectionError, match="text/html"):
                 attempt()
 
 
-def test_a_silent_server_runs_into_the_timeouts(server):
-    with MCPClient(server.endpoint, config={"shutdown_timeout": 0.5}) as client:
-        server.fault(silent=True)
+def test_a_silent_server_runs_into_the_timeouts(scripted):
+    with scripted.client(config={"shutdown_timeout": 0.2}) as client:
+        fall_silent(scripted)
         with pytest.raises(MCPTimeoutError):
-            client.call_tool("echo", timeout=0.3)
+            client.call_tool("t", timeout=0.1)
     with pytest.raises(MCPTimeoutError, match="worker_startup_timeout"):
-        MCPClient(server.endpoint, config={"worker_startup_timeout": 0.3}).start()
+        scripted.client(config={"worker_startup_timeout": 0.1}).start()
 
 
-@ALL_KINDS
+@pytest.mark.parametrize("kind", ["http", pytest.param("json", marks=SLOW), pytest.param("sse", marks=SLOW)])
 def test_a_kill_fails_the_call_and_an_outage_never_spends_the_budget(server, kind):
     with MCPClient(server.endpoint, config={"max_respawns": 0}) as client:
         pending = client.submit("echo", {"n": 1, "seconds": 60})
@@ -101,14 +123,16 @@ def test_a_kill_fails_the_call_and_an_outage_never_spends_the_budget(server, kin
     assert sorted(entry["args"] for entry in server.journal("call")) == [1, 2, 3, 4]
 
 
-def test_a_frozen_server_is_noticed(server):
-    with MCPClient(server.endpoint, config={"health_check_interval": 0.05, "health_check_timeout": 0.3}) as client:
-        freeze(server.process.pid)
+def test_a_frozen_server_is_noticed(scripted):
+    thawed = threading.Event()
+    with scripted.client(config={"health_check_interval": 0.05, "health_check_timeout": 0.2}) as client:
+        scripted.on["*"] = lambda request: thawed.wait(30) and None
         until(lambda: client.status()[0].state is ServerState.RESTARTING)
-        thaw(server.process.pid)
-        assert client.call_tool("echo", timeout=30).text == "0"
+        thawed.set()
+        assert client.call_tool("t", timeout=30).text == "done"
 
 
+@SLOW
 @BOTH_TRANSPORTS
 def test_killed_and_restarted_under_load(server, kind):
     with MCPClient(server.endpoint) as client:
@@ -118,6 +142,7 @@ def test_killed_and_restarted_under_load(server, kind):
     assert all(isinstance(outcomes[n], str) or outcomes[n].sent for n in ran)
 
 
+@SLOW
 @pytest.mark.parametrize(("mode", "path"), [("streamableHttp", "/mcp"), ("sse", "/sse")])
 def test_server_everything_killed_and_restarted(mode, path):
     with (
@@ -135,73 +160,73 @@ def test_server_everything_killed_and_restarted(mode, path):
 
 
 @BOTH_TRANSPORTS
-def test_credentials_are_sent_and_never_shown(server, kind, caplog):
+def test_credentials_are_sent_and_never_shown(kind, caplog):
     caplog.set_level("DEBUG")
+    caplog.set_level("DEBUG", "crewai_mcp_toolbox.wire")
     tokens = (f"header-secret-{n}" for n in itertools.count())
-    url = server.endpoint.replace("//", "//me:url-secret@") + "?key=query-secret"
-    with MCPClient(url, headers=lambda: {"X-Token": next(tokens)}) as client:
-        client.call_tool("echo")
-        requests = server.journal("request")
-        server.fault(
-            status=400,
-            type="application/json",
-            body=json.dumps({"jsonrpc": "2.0", "error": {"code": 1, "message": "query-secret header-secret-0"}}),
-        )
-        shown = client.call_many([("echo", {})])
-        server.kill()
-        shown += [client.call_many([("echo", {})]), client, client.status()]
-    assert len({request["headers"]["x-token"] for request in requests}) == len(requests)
-    assert all(request["headers"]["authorization"] == "Basic bWU6dXJsLXNlY3JldA==" for request in requests)
-    assert requests[0]["query"] == "key=query-secret"
+    with contextlib.ExitStack() as running:
+        server = running.enter_context(ScriptedHTTP(kind))
+        url = server.url.replace("//", "//me:url-secret@") + "?key=query-secret"
+        with MCPClient(url, headers=lambda: {"X-Token": next(tokens)}) as client:
+            client.call_tool("t")
+            error = {"code": 1, "message": "query-secret header-secret-0"}
+            answer_all(server, 400, json.dumps({"jsonrpc": "2.0", "error": error}))
+            shown = client.call_many([("t", {})])
+            running.close()
+            shown += [client.call_many([("t", {})]), client, client.status()]
+    assert len({request["headers"]["x-token"] for request in server.requests}) == len(server.requests)
+    assert all(request["headers"]["authorization"] == "Basic bWU6dXJsLXNlY3JldA==" for request in server.requests)
+    assert server.requests[0]["path"].endswith("?key=query-secret")
     assert caplog.text and "-secret" not in repr(shown) + caplog.text
 
 
-def test_a_failing_headers_callable_sends_nothing(server):
+def test_a_failing_headers_callable_sends_nothing(scripted):
     with pytest.raises(MCPConnectionError, match=r"headers callable failed.*line break"):
-        MCPClient(server.endpoint, headers=lambda: {"A": "x\r\nB: y"}).start()
-    assert server.journal("request") == []
+        scripted.client(headers=lambda: {"A": "x\r\nB: y"}).start()
+    assert scripted.requests == []
 
 
-def test_a_redirect_to_another_origin_is_not_followed(server, tmp_path):
-    with SDKServer("http", tmp_path / "other") as other:
-        server.fault(status=307, headers={"location": other.endpoint})
+def test_a_redirect_is_followed_only_within_the_origin(scripted):
+    scripted.on["*"] = lambda r: r.respond(307, headers={"location": "/mcp/"}) if r.path == "/mcp" else None
+    with scripted.client() as client:
+        assert client.call_tool("t").text == "done"
+    with ScriptedHTTP() as other:
+        answer_all(scripted, 307, headers={"location": other.url})
         with pytest.raises(MCPConnectionError, match=r"307.*not followed"):
-            MCPClient(server.endpoint, headers={"X-Key": "secret"}, auth=httpx.BasicAuth("a", "b")).start()
-        assert other.journal("request") == []
-    assert server.journal("request")[0]["headers"]["authorization"] == "Basic YTpi"
+            scripted.client(headers={"X-Key": "secret"}, auth=httpx.BasicAuth("a", "b")).start()
+    assert other.requests == [] and scripted.requests[-1]["headers"]["authorization"] == "Basic YTpi"
 
 
 def test_certificates(tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
-    with SDKServer("http", tmp_path, tmp_path / "server.pem") as server:
-        url = server.endpoint.replace("http:", "https:")
+    server = ScriptedHTTP()
+    server.use_tls().cert_pem.write_to_path(tmp_path / "ca.pem")
+    with server:
         with pytest.raises(MCPConnectionError, match=r"certificate.*verify"):
-            MCPClient(url).start()
+            server.client().start()
         for verify in (tmp_path / "ca.pem", False):
-            with MCPClient(url, verify=verify) as client:
-                assert client.call_tool("echo").text == "0"
+            with server.client(verify=verify) as client:
+                assert client.call_tool("t").text == "done"
 
 
-def test_the_proxy_variables(server, monkeypatch):
-    target = f"127.0.0.1:{free_port()}"
-    server.fault(status=407)
-    monkeypatch.setenv("http_proxy", server.url)
-    monkeypatch.setenv("no_proxy", "")
-    with pytest.raises(MCPConnectionError, match="407"):
-        MCPClient(f"http://{target}/mcp").start()
-    assert server.journal("request")[0]["headers"]["host"] == target
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with pytest.raises(MCPConnectionError, match="refused"):
-        MCPClient(f"http://{target}/mcp").start()
+def test_the_proxy_variables(scripted, monkeypatch):
+    with socket.socket() as unused:  # it holds the port, and refuses every connection
+        unused.bind(("127.0.0.1", 0))
+        target = f"127.0.0.1:{unused.getsockname()[1]}"
+        answer_all(scripted, 407)
+        monkeypatch.setenv("http_proxy", scripted.url.removesuffix("/mcp"))
+        monkeypatch.setenv("no_proxy", "")
+        with pytest.raises(MCPConnectionError, match="407"):
+            MCPClient(f"http://{target}/mcp").start()
+        assert scripted.requests[0]["headers"]["host"] == target
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(MCPConnectionError, match="refused"):
+            MCPClient(f"http://{target}/mcp").start()
 
 
 @BOTH_TRANSPORTS
-def test_close_ends_a_call_to_a_silent_server(server, kind):
-    with MCPClient(server.endpoint, config={"shutdown_timeout": 0.5}) as client:
-        server.fault(silent=True)
-        before = len(server.journal("request"))
-        future = client.submit("echo")
-        until(lambda: len(server.journal("request")) > before)
+def test_close_ends_a_call_to_a_silent_server(scripted, kind):
+    with scripted.client(config={"shutdown_timeout": 0.2}) as client:
+        fall_silent(scripted)
+        future = client.submit("t")
+        until(lambda: scripted.seen("tools/call"))
     assert "closed" in str(future.exception(0)) and future.exception().sent
