@@ -28,6 +28,30 @@ _STOP_WORDS = frozenset(
     who whom why will with would you your
     """.split()  # noqa: SIM905
 )
+# The words in a value, such as a quotation or a path, say little of the tool that a task needs. The value's kind says
+# more. These are the patterns of values, in the order in which they are tried, each with the words for its kind.
+_KINDS = {
+    r"""(?<!\w)(?:"[^"\n]{1,300}"|'[^'\n]{1,300}'|`[^`\n]{1,300}`|\u201c[^\u201d\n]{1,300}\u201d)(?!\w)""": "",
+    r"\b(?:https?://|www\.)[!-~]+": "url",
+    r"(?<![\w.+-])[\w.+-]+@[\w-]+\.[\w.-]+": "email",
+    r"\b\d{1,3}(?:\.\d{1,3}){3}\b": "ip address",
+    r"(?<![\w.-])[\w.-]+\.(?:com|org|net|io|dev|edu|gov)\b(?:/[!-~]*)?": "domain url",
+    r"(?<![\w.~:/\\*-])[\w.~:/\\*-]*[\w*]\.[a-z][a-z\d]{1,4}(?![\w/\\])": "file path",
+    r"(?<![\w.~/])(?:~|\.{0,2}|[A-Za-z]:)[/\\][\w.-][\w./\\-]*": "directory path",
+    r"\b[A-Z][A-Z\d]+-\d+\b": "issue key",
+    r"\b\d{1,2}:\d\d\b": "time",
+    r"(?<![\w.@-])[\w.@-]+/[\w./-]+": "",  # such as acme/site or Europe/Oslo
+    r"(?:(?<=\bnamed )|(?<=\bcalled )|(?<=\btitled ))\w[\w.-]*": "",
+}
+_VALUE = re.compile("|".join(f"({pattern})" for pattern in _KINDS), re.ASCII)
+# People and tools use different words for the same few things.
+_SYNONYMS = (
+    *("get show read fetch view retrieve", "create make new", "write save put", "update edit change modify replace"),
+    *("delete remove", "search find look", "navigate go visit open", "run execute"),
+    *("directory folder", "issue ticket bug", "repository repo"),
+)
+_IN_VALUE, _SYNONYM, _KIND = 0.25, 0.5, 0.7  # what such a word is worth, beside 1 for a word of the query itself
+_WHOLE_NAME = 0.5  # the bonus for a name that has only words of the query, so that get_page beats get_page_history
 _WEIGHTS = (3, 1, 1 / 3)  # of a word in the name, the description and the parameters
 _K1, _B = 1.2, 0.75  # the usual ones
 _LONGEST = 4000  # characters of a query, and of each field
@@ -54,6 +78,13 @@ class Index:
             rarity = math.log(1 + (len(specs) - len(places) + 0.5) / (len(places) + 0.5))
             self._scores[word] = (places, rarity * counts / (counts + damping[places]))
 
+        names = [set(_words(spec.name)) - set(_words(spec.server)) or set(_words(spec.name)) for spec in specs]
+        self._name_sizes = np.array([len(name) or 1 for name in names])
+        self._named: dict[str, list[int]] = {}  # for each word: the tools that have it in their name
+        for place, name in enumerate(names):
+            for word in name:
+                self._named.setdefault(word, []).append(place)
+
     def search(self, query: str, limit: int, nearness: Any = None) -> list[ToolSpec]:
         """``nearness`` has a score for each tool. By words alone, a tool that shares none is not found."""
         ranked = self._by_words(query, max(limit, _FUSED))
@@ -68,10 +99,13 @@ class Index:
         return [self.specs[place] for place in ranked[:limit]]
 
     def _by_words(self, query: str, limit: int) -> list[int]:
-        scores = np.zeros(len(self.specs))
-        for word in sorted(self._scores.keys() & _words(query)):
-            places, worth = self._scores[word]
-            scores[places] += worth
+        scores, in_name = np.zeros(len(self.specs)), np.zeros(len(self.specs))
+        for word, weight in sorted(_query_words(query).items()):
+            if word in self._scores:
+                places, worth = self._scores[word]
+                scores[places] += weight * worth
+                in_name[self._named.get(word, [])] += weight
+        scores *= 1 + _WHOLE_NAME * (in_name / self._name_sizes) ** 3
         return [place for place in _best(scores, limit) if scores[place] > 0]
 
 
@@ -94,6 +128,19 @@ def stacked(vectors: Sequence[Any]) -> Any:
 def _best(scores: Any, limit: int) -> list[int]:
     places: list[int] = np.argsort(-scores, kind="stable")[:limit].tolist()
     return places
+
+
+def _query_words(query: str) -> dict[str, float]:
+    """Each word to look for, and its weight."""
+    query, kinds = query[:_LONGEST], list(_KINDS.values())
+    plain = set(_words(_VALUE.sub(" ", query)))
+    weighed = [(plain, 1.0)]
+    for found in _VALUE.finditer(query):
+        kind = kinds[(found.lastindex or 0) - 1]
+        extension = found[0].rpartition(".")[2] if kind == "file path" else ""
+        weighed += [(set(_words(found[0])), _IN_VALUE if plain else 1), (set(_words(f"{kind} {extension}")), _KIND)]
+    weighed += [(set(group), _SYNONYM) for group in map(_words, _SYNONYMS) if plain.intersection(group)]
+    return {word: weight for words, weight in sorted(weighed, key=lambda pair: pair[1]) for word in words}
 
 
 def _weighted_words(spec: ToolSpec) -> dict[str, float]:
