@@ -4,6 +4,7 @@ from .document import Schema
 from .models import build_model
 from .repair import fit, meaningful_nulls
 from .shown import Aliases, plain_schema, strict_schema, without_arguments
+from .signatures import signatures
 from .values import snapshot
 from .wording import Parameter, parameters, refusal
 
@@ -17,6 +18,7 @@ __all__ = [
     "parameters",
     "plain_schema",
     "refusal",
+    "signatures",
     "snapshot",
     "strict_schema",
     "without_arguments",
