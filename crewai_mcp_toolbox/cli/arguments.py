@@ -32,7 +32,7 @@ class Given:
     def converted(self, schema: Schema) -> dict[str, Any]:
         """Text is decoded only where the schema refuses it as text."""
         fitted, _ = fit(schema, {**self.exact, **self.texts}, drop_nulls=False)
-        arguments = {**self.exact, **{name: fitted[name] for name in self.texts}}
+        arguments = {**self.exact, **{name: fitted.get(name, text) for name, text in self.texts.items()}}
         for name, node in schema.shapes.arguments()["properties"].items():
             if self.texts.get(name) == "null" and not schema.accepts("null", node) and schema.accepts(None, node):
                 arguments[name] = None

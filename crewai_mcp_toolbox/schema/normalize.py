@@ -50,6 +50,7 @@ _PLAIN: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(_COUNTS, _is_count),
 }
 _WORDS = {"description", "title", "format"}
+_OUTER = ("description", "default")
 _LEAF = {"type", "description", "default"}
 _UNEVALUATED = {"unevaluatedItems", "unevaluatedProperties"}
 _ONE = {"items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else", *_UNEVALUATED}
@@ -140,6 +141,9 @@ class _Rewriter:
         return _without_inversions(out, loose, node) if loose else out
 
     def _modernized(self, node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("nullable") is True:  # this is OpenAPI's way to allow null
+            inner = {key: value for key, value in node.items() if key not in ("nullable", "$id", *_OUTER)}
+            return {**{key: node[key] for key in _OUTER if key in node}, "anyOf": [inner, {"type": "null"}]}
         if self._old:
             if "$ref" in node:  # these drafts ignore a reference's siblings
                 return {key: node[key] for key in ("$ref", "default", *_WORDS) if key in node}

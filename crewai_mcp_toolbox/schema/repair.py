@@ -1,4 +1,7 @@
-"""The only changes that we ever make to arguments: we drop padding nulls, and decode text that the schema refuses."""
+"""The only changes that we ever make to arguments: we drop padding, and decode text that the schema refuses.
+
+Padding is the null or the empty text that a model writes for an optional property that it means to leave out.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -106,13 +109,17 @@ class _Fitter:
         return {
             name: self.fit(property_node(shape, name), item, levels, decode)
             for name, item in value.items()
-            if item is not None or not self._is_padding(name, shape, alternatives)
+            if item not in (None, "") or not self._is_padding(name, item, shape, alternatives)
         }
 
-    def _is_padding(self, name: str, shape: Shape, alternatives: list[Shape]) -> bool:
-        # A null under a name that no alternative declares is data in a free-form object.
+    def _is_padding(self, name: str, value: str | None, shape: Shape, alternatives: list[Shape]) -> bool:
+        # A value under a name that no alternative declares is data in a free-form object.
         if name in shape.get("required", ()) or not any(name in other.get("properties", ()) for other in alternatives):
             return False
         node = shape.get("properties", {}).get(name, False)
+        if value is not None:  # where any text may stand, an empty one may be meant to clear the field
+            nodes = [property_node(other, name) for other in alternatives if name in other.get("properties", ())]
+            shapes = [each for node in nodes for each in self._schema.shapes.of(node)]
+            return not any(each.get("type", "string") == "string" and "" in each.get("enum", [""]) for each in shapes)
         wanted = not self._drop_nulls or (self._keep_meaningful and self._schema.shapes.null_has_meaning(node))
         return not (wanted and self._schema.accepts(None, node))

@@ -116,11 +116,15 @@ def path_text(path: Iterable[str | int]) -> str:
 
 
 def snapshot(arguments: object, *, unset_nulls: bool = True) -> dict[str, Any]:
-    """A copy that later changes cannot reach. Raises ValueError for what JSON cannot carry."""
+    """A copy that later changes cannot reach. None and "" mean no arguments. Raises ValueError unless it is JSON."""
     if _is_flat(arguments):
         return arguments.copy()
     try:
-        copied = {} if arguments is None else _copy(arguments, unset_nulls, MAX_DEPTH)
+        copied = (
+            {}
+            if arguments is None or (type(arguments) is str and not arguments)
+            else _copy(arguments, unset_nulls, MAX_DEPTH)
+        )
     except _NotJSON as error:
         where = shorten(path_text(reversed(error.path)))
         raise ValueError(f"{where}: expected a JSON value, got {error.got}") from None

@@ -195,6 +195,29 @@ def test_null_padding_goes_at_every_depth_and_data_stays():
     assert fitted(raw, given, drop_nulls=False) == {key: value for key, value in given.items() if key != "n"}
 
 
+@pytest.mark.parametrize("drop_nulls", [True, False])
+def test_an_empty_text_leaves_out_what_cannot_be_text(drop_nulls):
+    options = {"limit": {"type": "number"}, "order": {"enum": ["asc", "desc"]}, "tags": {"type": "array"}}
+    raw = obj(["query"], query=TEXT, note=TEXT, more=obj(**options), name={**TEXT, "minLength": 1}, **options)
+    blank = dict.fromkeys(options, "")
+    assert fitted(raw, {"query": "otters", **blank}, drop_nulls) == {"query": "otters"}
+    assert fitted(raw, {"query": "", "note": "", "more": blank}, drop_nulls) == {"query": "", "note": "", "more": {}}
+    assert fitted(raw, {"query": "", "name": ""}, drop_nulls).startswith("name: expected at least 1")
+    assert fitted(obj("n", n=INT), {"n": ""}, drop_nulls) == 'n: expected integer, got string ""'
+    assert snapshot("") == {}
+
+
+@pytest.mark.parametrize("dialect", [{}, {"$schema": DRAFT7}])
+@pytest.mark.parametrize("node", [TEXT, {**TEXT, "enum": ["a"]}, {"$ref": "#/$defs/T"}, {"allOf": [TEXT]}])
+def test_openapis_nullable_takes_null(node, dialect):
+    raw = {**dialect, **obj(v={**node, "nullable": True}, w={**node, "nullable": False}), "$defs": {"T": TEXT}}
+    schema = Schema(raw)
+    assert not schema.errors({"v": None}) and not schema.errors({"v": "a"})
+    assert schema.errors({"v": 1}) and schema.errors({"w": None})
+    assert meaningful_nulls(schema, {"v": None, "w": None}) == ["v"]
+    assert {"type": "null"} in plain_schema(schema)["properties"]["v"]["anyOf"]
+
+
 def test_a_root_combinator_is_shown_as_one_object():
     branches = [{**obj(name, **{name: INT}), "additionalProperties": False} for name in "ab"]
     raw = {"$schema": DRAFT7, "oneOf": branches}
