@@ -105,7 +105,7 @@ def crews(client: str, python: object, url: str) -> Iterator[Callable[[Json, lis
 
 def size(offers: list[tuple[Json, list[Json]]]) -> str:
     schemas = {tool["name"]: tool["inputSchema"] for _, tools in offers for tool in tools}.values()
-    shown = sum(len(json.dumps(plain_parameters(Schema(schema), keep_nulls=False))) for schema in schemas)
+    shown = sum(len(json.dumps(plain_parameters(Schema(schema)))) for schema in schemas)
     ratio = shown / sum(len(json.dumps(schema)) for schema in schemas)
     return f"The toolbox shows {len(schemas)} schemas at {ratio:.0%} of their own size."
 
@@ -120,9 +120,12 @@ def compare(url: str, clients: list[str], path: Path) -> None:
     for client in clients:
         python = sys.executable if client == "toolbox" else install(client)
         print(f"{TITLES[client]}: {versions(python)}")
-        groups = {TITLES[client]: [offer for offer in offers if not offer[0].get("catalog")]}
-        if client == "toolbox":  # the peers have no search
-            groups["Toolbox, a whole catalog through searchable()"] = [o for o in offers if o[0].get("catalog")]
+        groups = {
+            f"{TITLES[client]}, {'the whole catalog' if catalog else 'five tools'}": [
+                offer for offer in offers if offer[0].get("catalog", False) == catalog
+            ]
+            for catalog in (False, True)
+        }
         with crews(client, python, url) as attempt:
             rows += [row(title, [attempt(*offer) for offer in group]) for title, group in groups.items() if group]
     print("\n| Client | Tasks | Done | Clean |\n|---|---|---|---|", *rows, sep="\n")

@@ -40,7 +40,7 @@ def serving(threads: int = 1) -> Iterator[str]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    words = [SERVER, "-m", WEIGHTS, "--jinja", "--host", "127.0.0.1", "--port", port, "-c", 16384, "-t", threads]
+    words = [SERVER, "-m", WEIGHTS, "--jinja", "--host", "127.0.0.1", "--port", port, "-c", 32768, "-t", threads]
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         subprocess.Popen([*map(str, words), "-np", "1"], stdin=subprocess.DEVNULL, stdout=log, stderr=log) as server,
