@@ -5,20 +5,18 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..helpers.text import shorten
 from .document import Schema
 from .shown import plain_schema
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
-_MOST_FOR_TOOL, _MOST_FOR_PROPERTY = 1000, 300  # characters of a description
 
 
-def signatures(tools: Iterable[tuple[str, str, Schema, Schema | None]]) -> str:
-    """Python source for tools that are each given as a name, a description, an input schema and any output schema."""
+def signatures(tools: Iterable[tuple[str, Schema, Schema | None]]) -> str:
+    """Python source for tools that are each given as a name, an input schema and any output schema."""
     writer = _Writer()
     functions = [writer.function(*tool) for tool in tools]
-    types = [f'{name} = TypedDict("{name}", {{\n{body}}})' for body, name in writer.types.items()]
-    return "\n\n".join([*types, *functions])
+    types = [f'{name} = TypedDict("{name}", {{{body}}})' for body, name in writer.types.items()]
+    return "\n".join([*types, *functions])
 
 
 class _Writer:
@@ -26,9 +24,9 @@ class _Writer:
         self.types: dict[str, str] = {}  # the name of each TypedDict, by its members, so that equal ones are shared
         self._taken = {"Any", "Literal", "NotRequired", "TypedDict", *keyword.kwlist}
 
-    def function(self, name: str, description: str, takes: Schema, gives: Schema | None) -> str:
+    def function(self, name: str, takes: Schema, gives: Schema | None) -> str:
         root = plain_schema(takes)
-        named, others, notes = [], [], [_line(description, _MOST_FOR_TOOL)]
+        named, others = [], []
         for key, node in root["properties"].items():
             kind, required = self._type(node, key), key in root.get("required", ())
             default = "" if required else f" = {node['default']!r}" if "default" in node else " = ..."
@@ -36,16 +34,11 @@ class _Writer:
                 named.append(f"{key}: {kind}{default}")
             else:
                 others.append(f"{key!r}: {kind}{'' if required else ' (optional)'}")
-            if "description" in node:
-                notes.append(f"{_line(key)}: {_line(node['description'])}")
-        if others:
-            notes.append(f"Pass these as **{{...}}: {', '.join(others)}")
         parameters = ["*", *named] if named else []
         parameters += ["**more_"] if others or root.get("additionalProperties") else []
         result = "str" if gives is None else self._type(plain_schema(gives), f"{name} result")
-        words = "\n    ".join(filter(None, notes)).replace("\\", "\\\\").replace('"""', "'''")
-        body = f'"""{words}{" " * words.endswith(chr(34))}"""' if words else "..."
-        return f"async def {name}({', '.join(parameters)}) -> {result}:\n    {body}"
+        note = f"  # pass these as **{{...}}: {', '.join(others)}" if others else ""
+        return f"async def {name}({', '.join(parameters)}) -> {result}: ...{note}"
 
     def _type(self, node: dict[str, Any], hint: str) -> str:
         kind = node.get("type", "")
@@ -64,17 +57,13 @@ class _Writer:
         return _SCALARS.get(kind, "Any")
 
     def _typed_dict(self, node: dict[str, Any], hint: str) -> str:
-        body = ""
+        members = []
         for key, part in node["properties"].items():
             kind = self._type(part, key)
-            body += f"    {key!r}: {kind if key in node.get('required', ()) else f'NotRequired[{kind}]'},"
-            body += f"  # {_line(part['description'])}\n" if "description" in part else "\n"
+            members.append(f"{key!r}: {kind if key in node.get('required', ()) else f'NotRequired[{kind}]'}")
+        body = ", ".join(members)
         if body not in self.types:
             name = "".join(word[0].upper() + word[1:] for word in re.findall("[A-Za-z][A-Za-z0-9]*", hint)) or "Object"
             self.types[body] = f"{name}_{len(self.types)}" if name in self._taken else name
             self._taken.add(name)
         return self.types[body]
-
-
-def _line(text: str, limit: int = _MOST_FOR_PROPERTY) -> str:
-    return shorten(" ".join(text.replace("\0", " ").split()), limit)
