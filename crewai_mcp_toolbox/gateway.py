@@ -36,7 +36,7 @@ from .schema.values import without_unset_nulls
 from .settings import Setup
 from .settings.lock_file import Lock
 from .settings.stored import from_data, to_data
-from .settings.views import Searching, Selection, Step
+from .settings.views import Scripting, Searching, Selection, Step
 from .values.results import ToolResult
 
 T = TypeVar("T")
@@ -53,8 +53,8 @@ class Gateway:
         self.lifecycle, self.real, self.parent, self.steps = lifecycle, real, parent, steps
         self._searching = next((step for step in steps if isinstance(step, Searching)), None)
         self.finder = Finder(ModelTools(real), self._searching.embed if self._searching else None)
-        self.source = real if self._searching is None else Searchable(self.finder.source, self.finder, self._searching)
         self.results: ResultStore = ResultStore() if parent is None else parent.results
+        self.source = self._topped(real if self._searching is None else self.finder.source)
         self.id = secrets.token_hex(8)  # by which a checkpoint names this view
         self.bookmarked: dict[str, tuple[Step, ...]] = {}  # of a client: the views so named, by id
         self._verified: Engine | None = None
@@ -78,7 +78,7 @@ class Gateway:
             real = Selected(real, step)
             real = Middleware(real, lambda request: step.middleware) if step.middleware else real
             real = Tailored(real, lambda: step.tailor) if step.tailor else real
-        # A search stays on top, or its tools would reach what a later view leaves out.
+        # Searches and scripts stay on top, or they would reach what a later view leaves out.
         on_top = [each for each in self.steps if not isinstance(each, Selection | type(step))]
         view = Gateway(self.lifecycle, real, self, (*steps, step, *on_top))
         if self.lifecycle.is_up:
@@ -91,10 +91,18 @@ class Gateway:
     @cached_property
     def model_source(self) -> Source:
         """The same tools as an adapter hands them to a model."""
-        source: Source = ModelResults(self.finder.source, self.results)
+        return Paged(self._topped(ModelResults(self.finder.source, self.results)), self.lifecycle, self.results)
+
+    def _topped(self, source: Source) -> Source:
+        """With the tools of ``searchable`` and ``scriptable``. A script gets what a model would, whoever runs it."""
+        if Scripting() not in self.steps:
+            return source if self._searching is None else Searchable(source, self.finder, self._searching)
+        from .layers.scripts import Functions, Scripts  # it needs an extra
+
+        functions = Functions(ModelResults(self.finder.source, self.results))
         if self._searching is not None:
-            source = Searchable(source, self.finder, self._searching)
-        return Paged(source, self.lifecycle, self.results)
+            source = Searchable(source, self.finder, self._searching, functions.signatures)
+        return Scripts(source, functions)
 
     # What a reader may know. None of it waits, or starts anything.
 

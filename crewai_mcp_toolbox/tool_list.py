@@ -11,7 +11,7 @@ from .adapters.base import catalog_of
 from .client import MCPClient
 from .exceptions import ToolKeyError
 from .helpers.text import encodable, suggest
-from .settings.views import Selection, Step, Tailor, read_searching, read_selection
+from .settings.views import Scripting, Selection, Step, Tailor, read_searching, read_selection
 from .view import Embed, MCPView, Middleware, Patterns, instructions_of
 
 if TYPE_CHECKING:
@@ -59,6 +59,10 @@ class ToolList(list["MCPTool"], Generic[Client]):
     def searchable(self, always: Patterns = (), limit: int = 5, embed: Embed | None = None) -> "ToolList[MCPView]":
         """``search_mcp_tools`` and ``call_mcp_tool`` in place of these tools, as ``MCPView.searchable`` gives them."""
         return self._narrowed(read_searching(always, limit, embed))
+
+    def scriptable(self) -> "ToolList[MCPView]":
+        """These tools and ``run_mcp_script``, as ``MCPView.scriptable`` gives them."""
+        return self._narrowed(Scripting())
 
     @overload
     def __getitem__(self, key: SupportsIndex | str, /) -> "MCPTool": ...

@@ -10,7 +10,7 @@ from .core.catalog import Catalog, copy_of
 from .exceptions import MCPConfigError, MCPToolInputError
 from .gateway import Gateway, pickled, unpickled
 from .runtime.dispatch import Caller, Loop, UserFuture
-from .settings.views import Tailor, read_limit, read_searching, read_selection
+from .settings.views import Scripting, Tailor, read_limit, read_searching, read_selection
 from .values.events import Progress, ToolCall
 from .values.results import ToolResult, ToolSpec
 
@@ -115,6 +115,14 @@ class MCPView:
             MCPConfigError: An argument is malformed.
         """
         return MCPView(self._gateway.then(read_searching(always, limit, embed)))
+
+    def scriptable(self) -> "MCPView":
+        """A view that also has ``run_mcp_script``, which runs Python that calls these tools. It starts nothing.
+
+        Raises:
+            ImportError: The extra ``scripts`` is not installed.
+        """
+        return MCPView(self._gateway.then(Scripting()))
 
     # Calling
 

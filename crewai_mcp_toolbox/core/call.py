@@ -98,7 +98,7 @@ class Call(Limits):
     tool: Tool
     server: Server | None = None
     secrets: tuple[Secret, ...] = ()
-    is_batch = is_asking = is_in_flight = is_done = False
+    is_batch = is_in_script = is_asking = is_in_flight = is_done = False
     _caller: Caller | None = None
     _reason: str | None = None  # why it was cancelled
     turn: tuple[Semaphore, Future[None]] | None = None  # its claim to a thread

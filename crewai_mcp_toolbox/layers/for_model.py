@@ -1,6 +1,7 @@
 """What a model gets of a source: the tools that are meant for it, and results as text, with our secrets masked."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from ..protocol.errors import MAX_ERROR_CHARS
 from ..schema.values import is_small
 from ..values.results import Content, ToolResult, ToolSpec
 from .references import ResultStore
-from .rendering import for_model, is_plain
+from .rendering import for_model, is_plain, is_rewritten
 
 
 class ModelTools(Wrapper):
@@ -69,21 +70,20 @@ class ModelResults(Wrapper):
         return await _shown(result, request)
 
     async def _requested(self, request: Request) -> ToolResult:
+        """A hook may ask a person, so its time costs neither the call nor its script anything."""
         call = request.call
-
-        async def proceed() -> ToolResult:
-            call.deadline.resume()
-            try:
-                return await self.inner.call(request)
-            finally:
-                call.deadline.pause()
-
         assert call.requester is not None
-        call.deadline.pause()
-        try:
+        with ExitStack() as pause:
+
+            async def proceed() -> ToolResult:
+                pause.close()
+                try:
+                    return await self.inner.call(request)
+                finally:
+                    pause.enter_context(call.deadline.paused())
+
+            pause.enter_context(call.deadline.paused())
             return await call.requester.around(request, proceed)
-        finally:
-            call.deadline.resume()
 
 
 def masked(call: Call, value: Any) -> Any:
@@ -107,6 +107,8 @@ async def _shown(result: ToolResult, request: Request) -> ToolResult:
 
 
 def _rendered(call: Call, result: ToolResult) -> ToolResult:
+    if call.is_in_script and is_rewritten(result):  # what a middleware took out of the text must not reach a script
+        result = replace(result, structured=None)
     result = result if is_plain(result) else for_model(result)
     said = [result.text, result.structured]
     if (clean := masked(call, said)) is said:

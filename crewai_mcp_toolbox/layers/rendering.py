@@ -29,6 +29,11 @@ def is_plain(result: ToolResult) -> bool:
     return is_held and result.text.isascii()
 
 
+def is_rewritten(result: ToolResult) -> bool:
+    """Whether a middleware has changed the text that the server's blocks make."""
+    return bool(result.content) and result_text(result.content, result.structured) not in result.text
+
+
 def for_model(result: ToolResult) -> ToolResult:
     """Leave out the blocks that are not meant for a model, and add the structured data unless the text holds them."""
     shown = tuple(block for block in result.content if _is_for_model(block))

@@ -79,9 +79,12 @@ class Finder:
 
 
 class Searchable(Wrapper):
-    def __init__(self, inner: Source, finder: Finder, settings: Searching) -> None:
+    def __init__(
+        self, inner: Source, finder: Finder, settings: Searching, signatures: Callable[[list[Tool]], str] | None = None
+    ) -> None:
+        """``signatures`` writes tools as a script calls them."""
         super().__init__(inner)
-        self._finder, self._settings = finder, settings
+        self._finder, self._settings, self._signatures = finder, settings, signatures
 
     def derive(self, inner: Catalog, before: Catalog) -> Catalog:
         always = inner.matching_any(self._settings.always)
@@ -105,6 +108,7 @@ class Searchable(Wrapper):
             request.call.requester.offer(tools)
         found = [
             {"name": tool.spec.name, "description": tool.spec.description, "input_schema": plain_schema(tool.schema)}
+            | ({"in_scripts": self._signatures([tool])} if self._signatures else {})
             for tool in tools
         ]
         return ToolResult(json.dumps(found, ensure_ascii=False) if found else "No tool matches. Try other words.")

@@ -10,7 +10,7 @@ from .config import MCPConfig, given_settings
 from .restrictions import Restriction, as_hosts_spell, never, only
 from .sandbox import Sandbox
 from .spec import Program, Remote, ServerSpec, Setup
-from .views import Rule, Searching, Selection
+from .views import Rule, Scripting, Searching, Selection
 
 VERSION = 3
 _KIND = "__kind__"
@@ -26,6 +26,7 @@ _KINDS: dict[str, Any] = {
     "rule": Rule,
     "selection": Selection,
     "searching": Searching,
+    "scripting": Scripting,
 }
 _NAMES = {cls: name for name, cls in _KINDS.items()}
 _USERS_OWN = {"pin", "env", "headers", "lock"}  # their keys could be anything

@@ -55,7 +55,12 @@ class Searching:
     embed: Callable[..., Any] | None = field(repr=False)
 
 
-Step = Selection | Searching
+@dataclass(frozen=True)
+class Scripting:
+    """``scriptable``, which has no arguments."""
+
+
+Step = Selection | Searching | Scripting
 
 
 def matches(patterns: Iterable[str], names: Iterable[str]) -> bool:
