@@ -32,7 +32,8 @@ Each tool is an async function with keyword arguments: `result = await tool(name
 structured result, or else its text, and raises RuntimeError if the tool fails. You get what the script prints, and \
 its last expression. Nothing is kept between scripts.
 There are no files, network or environment variables, no `yield`, and no subclasses of built-in types. \
-Of asyncio, use only gather (with no options) and sleep. Modules: {", ".join(MODULES)}."""
+Of asyncio, use only gather (with no options) and sleep. There is no ast; eval reads a short Python literal. \
+Modules: {", ".join(MODULES)}."""
 _MOST_OF_SIGNATURES = 12_000  # characters
 _MOST_OF_PRINTED = 2000  # characters, in an error
 _MOST_WRITES = 20  # that an error lists one by one
@@ -244,7 +245,7 @@ class _Script:
     def _report(self, what: str) -> str:
         """An error's whole text. Whoever runs the script again must know what not to repeat."""
         writes = [write for write in self.writes if write.call.sent]
-        lines = [what, "These writes were already sent, so do not repeat them:" if writes else "No write was sent."]
+        lines = [what, "These calls were sent. Do not repeat those that write:" if writes else "No write was sent."]
         earlier = Counter((write.function, write.outcome) for write in writes[:-_MOST_WRITES])
         lines += [f"- {count} earlier calls of {name} {outcome}" for (name, outcome), count in earlier.items()]
         lines += [f"- {write.text} {write.outcome}" for write in writes[-_MOST_WRITES:]]

@@ -41,6 +41,7 @@ MOST_BYTES = 256 * 1024 * 1024
 MOST_CALLS = 1000
 _MOST_SUSPENSIONS = 100 * MOST_CALLS  # Monty also counts sleeps, waits and look-ups of names
 _MOST_BITS = 14_000  # Python refuses to write an integer of over 4300 digits
+_EVALUATED = "<string>"  # the file name of a text that is given to eval or exec
 _FIRST_USER: dict[str, int] = {}  # the id of the process in which Monty started its threads
 
 
@@ -104,14 +105,15 @@ class Interpreter:
         try:
             state = self._start() if self._waiting is None else self._resume(self._waiting, answers)
             while not isinstance(state, monty.MontyComplete):
-                self.line = self._code.encode().count(b"\n", 0, state.position.start) + 1
+                if state.position.filename != _EVALUATED:
+                    self.line = self._code.encode().count(b"\n", 0, state.position.start) + 1
                 if isinstance(state, monty.FutureSnapshot):
                     self._waiting = state
                     return None
                 state = self._look_up(state) if isinstance(state, monty.NameLookupSnapshot) else self._call(state)
             return self._output(state.output)
         except (monty.MontySyntaxError, monty.MontyRuntimeError) as error:
-            frames = error.traceback()
+            frames = [frame for frame in error.traceback() if frame.filename != _EVALUATED]
             raise ScriptError(error.display("type-msg"), frames[-1].line if frames else None) from None
         except (monty.MontyError, OSError) as error:
             raise ScriptError(f"Its sandbox failed: {error}") from None
@@ -174,6 +176,8 @@ class Interpreter:
 
     def _checked(self, name: str, state: monty.FunctionSnapshot) -> HostCall:
         target = self._find(name)
+        if state.position.filename == _EVALUATED:  # such a text is often a tool's result, which anyone may have written
+            raise TypeError(f"{name}() cannot be called from a text that is given to eval or exec")
         if state.args:
             raise TypeError(f"{name}() takes only keyword arguments")
         self._count += 1

@@ -87,6 +87,7 @@ def test_an_error_gives_the_line_and_the_cause(view, server):
         "x = ['a' * 1000]\nfor _ in range(40): x = [x, x]\nx": "over 256 MB",
         "x = ['a' * 1000]\nfor _ in range(40): x = [x, x]\nawait echo(x=x)": "over 256 MB",
         "x = []\nfor _ in range(2000): x = [x]\nx": "nested over 100 levels",
+        "\neval('[echo()]')": "line 2: TypeError: echo() cannot be called from a text",
         "10 ** 5000": "too long to write",
         "for _ in range(1001): echo()": "may make 1000 calls",
     }.items():
