@@ -1,4 +1,4 @@
-"""The time and memory of a script that sums rows from the real SQLite server into a workbook. See docs/scripts.md."""
+"""The time and memory of a script that sums rows from the real SQLite server into a workbook. It needs Linux."""
 
 import contextlib
 import json
@@ -27,8 +27,14 @@ await excel_write_range(path="report.xlsx", sheet="Totals", at="A1", rows=list(t
 """
 
 
+def sandbox_memory() -> int:
+    """The peak so far, in bytes."""
+    [sandbox] = [child for child in psutil.Process().children() if child.name() == "monty"]
+    return int(Path(f"/proc/{sandbox.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+
 def measure(count: int) -> str:
-    """In a fresh process, since peak memory is never reset. The sandbox is the only child that ends meanwhile."""
+    """In a fresh process, since peak memory is never reset."""
     rows = ((n, f"region-{n % 4}", f"customer-{n % 997}", n % 10_000) for n in range(count))
     with tempfile.TemporaryDirectory() as folder:
         with contextlib.closing(sqlite3.connect(path := Path(folder, "sales.db"))) as database, database:
@@ -38,7 +44,9 @@ def measure(count: int) -> str:
             "db": {"command": "uvx", "args": ["--with", "mcp<2", "mcp-server-sqlite", "--db-path", path]},
             "excel": {"command": "uvx", "args": ["excel-mcp-server==2.2.2", "stdio", "--allow-dir", folder]},
         }
-        with MCPClient(servers=servers, config={"worker_startup_timeout": 300}) as client:
+        peaks = []
+        note_peak = [lambda call, proceed: peaks.append(sandbox_memory()) or proceed(call)]
+        with MCPClient(servers=servers, middleware=note_peak, config={"worker_startup_timeout": 300}) as client:
             view = client.scriptable()
             memory, cpu, began = psutil.Process().memory_info().rss, time.process_time(), time.perf_counter()
             size, total = json.loads(view.call_tool("run_mcp_script", {"code": SCRIPT}).text)
@@ -47,7 +55,7 @@ def measure(count: int) -> str:
     assert total == sum(n % 10_000 for n in range(count))
     cells = [f"{count:,}", f"{size / 1e6:.1f} MB", f"{seconds:.2f} s", f"{cpu:.2f} s"]
     cells += [f"{sandbox.ru_utime + sandbox.ru_stime:.2f} s", f"{(host.ru_maxrss * 1024 - memory) / 1e6:.0f} MB"]
-    return f"| {' | '.join(cells)} | {sandbox.ru_maxrss * 1024 / 1e6:.0f} MB |"
+    return f"| {' | '.join(cells)} | {max(peaks) / 1e6:.0f} MB |"
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import pickle
-import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -172,15 +171,10 @@ def test_limits_on_results_cut_the_output_and_not_the_data(server):
         assert script.run(code="'x' * 30").endswith("[20 of 30 characters cut]")
 
 
-def test_a_script_takes_references_and_its_output_gets_one(server, llm):
-    def pass_it_on(request):
-        reference = re.search(r"mcp-result://\w+", llm.results(request)[0])[0]
-        return [("run_mcp_script", {"code": f"len(await echo(a='{reference}'))"})]
-
-    llm.steps = [[("run_mcp_script", {"code": "'x' * 3000"})], pass_it_on]
-    with server.toolset() as tools:
-        llm.crew(tools.scriptable()).kickoff()
-    assert server.calls() == [("echo", {"a": "x" * 3000})]
+def test_a_script_passes_on_what_a_reference_stands_for(view, server):
+    handle = view.__gateway__().results.add("the whole text", 100)
+    run(view, f"await echo(a='mcp-result://{handle}')")
+    assert server.calls() == [("echo", {"a": "the whole text"})]
 
 
 @pytest.mark.parametrize("code", [SPIN, "await hold()", "await echo()\nimport time\ntime.sleep(60)"])
