@@ -2,15 +2,17 @@
 
 import argparse
 import asyncio
+import os
 
-from crewai import Agent, Crew, Task
+from crewai import LLM, Agent, Crew, Task
 
 from crewai_mcp_toolbox import MCPToolSet
 
 
 async def main(folder: str, model: str) -> None:
+    llm = LLM(model, base_url=os.environ.get("OPENAI_BASE_URL") if model.startswith("openai/") else None)
     async with MCPToolSet(directory_path=folder) as tools:
-        writer = Agent(role="Writer", goal="Keep good notes", backstory="Brief and exact.", llm=model, tools=tools)
+        writer = Agent(role="Writer", goal="Keep good notes", backstory="Brief and exact.", llm=llm, tools=tools)
         task = Task(
             description="Write a haiku about otters to otters.txt in your allowed directory, and read it back.",
             expected_output="The text of the file.",

@@ -22,11 +22,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parent))  # for a program that i
 
 from web_page.board import Board
 from web_page.chat import MODEL_TIMEOUT, a_crew_is_running, add_question_box
-from web_page.forms import HIDE_OTHER_FORMS, KEEP_LINE_BREAKS, add_description, add_form
-from web_page.markup import as_text, pictures_of, status_card  # noqa: F401 (programs import these from here)
+from web_page.forms import HIDE_OTHER_FORMS, add_description, add_form
+from web_page.markup import status_card
 
 CALCULATOR = Path(__file__).with_name("calculator_server.py")
-CSS = (Path(__file__).resolve().with_name("web_page") / "page.css").read_text()
+PARTS = Path(__file__).resolve().with_name("web_page")
+CSS = (PARTS / "page.css").read_text(encoding="utf-8")
+SCRIPT = (PARTS / "page.js").read_text(encoding="utf-8")
 
 
 def build_page(toolset: MCPToolSet, model: str | None, model_timeout: float = MODEL_TIMEOUT) -> gr.Blocks:
@@ -54,14 +56,16 @@ def build_page(toolset: MCPToolSet, model: str | None, model_timeout: float = MO
 
     def form(name: str | None) -> None:
         if tool := next((tool for tool in client.list_tools() if tool.name == name), None):
-            add_form(client, tool, results)
+            add_form(client, tool, picker, results)
         else:
             add_description(name or "", f"There is no tool {name!r}." if name else "Pick a tool.")
 
     page = gr.Blocks(title="MCP toolbox", analytics_enabled=False)
     with page:
         gr.Markdown("# MCP toolbox")
-        results, tools, edition = Board("Result", lines=6), gr.State([]), gr.State(0)
+        if model:  # first, so that nothing which grows can move it
+            add_question_box(toolset, model, model_timeout)
+        results, tools, edition = Board("Result", lines=6, max_lines=24), gr.State([]), gr.State(0)
         with gr.Row():
             with gr.Column():
                 # The client, not this list, judges a name: the tools may change while the page is open.
@@ -72,14 +76,12 @@ def build_page(toolset: MCPToolSet, model: str | None, model_timeout: float = MO
 
             with gr.Column():
                 status = gr.HTML(elem_id="status", padding=False)
-                gr.Button("Restart server", size="sm").click(restart, None, status)
+                gr.Button("Restart server", size="sm", elem_classes="sends").click(restart, None, status)
                 results.render(pictures_id="pictures")
-        if model:
-            add_question_box(toolset, model, model_timeout)
         ticks = [page.load, gr.Timer(1).tick]
         gr.on(ticks, statuses, None, status, show_progress="hidden")
         gr.on(ticks, follow_tools, [tools, picker, edition], [tools, picker, edition], show_progress="hidden")
-        page.load(None, js=KEEP_LINE_BREAKS)
+        page.load(None, js=SCRIPT)
     return page
 
 
@@ -123,9 +125,8 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: cannot serve on port {options.port}; choose another with --port. {error}")
-    if (
-        a_crew_is_running()
-    ):  # the servers have stopped, but Python would wait for CrewAI's threads, and so for the model
+    # The servers have stopped, but Python would wait for CrewAI's threads, and so for the model.
+    if a_crew_is_running():
         sys.stdout.flush()
         os._exit(0)
 

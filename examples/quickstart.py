@@ -4,9 +4,11 @@ gpt-4o-mini       needs OPENAI_API_KEY
 anthropic/...     needs ANTHROPIC_API_KEY and `pip install "crewai[anthropic]"`
 groq/...          needs GROQ_API_KEY and `pip install "crewai[litellm]"`
 ollama/llama3.2   needs a running Ollama, and no extra
+openai/NAME       needs a server at OPENAI_BASE_URL, and any text in OPENAI_API_KEY
 """
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -39,9 +41,8 @@ def ask_a_crew(tools: ToolList, model: str) -> None:
     from crewai import LLM, Agent, Crew, Task
 
     try:
-        agent = Agent(
-            role="Calculator", goal="Answer with the tools", backstory="Careful.", llm=LLM(model), tools=tools
-        )
+        llm = LLM(model, base_url=os.environ.get("OPENAI_BASE_URL") if model.startswith("openai/") else None)
+        agent = Agent(role="Calculator", goal="Answer with the tools", backstory="Careful.", llm=llm, tools=tools)
         task = Task(description="What is 25 * 16?", expected_output="The number.", agent=agent)
         print("\nThe crew says:", Crew(agents=[agent], tasks=[task]).kickoff())
     except Exception as error:

@@ -16,7 +16,15 @@ from crewai_mcp_toolbox import Progress
 from .markup import as_text, printable, shorten
 
 KEPT = 10
+SHOWN = 20_000  # characters of a result; a text box with megabytes in it freezes the tab
 BUSY, IDLE = 0.4, 2.0  # seconds between looks at the jobs
+
+SAVE = """(saved) => {
+    if (!saved) return;
+    const href = URL.createObjectURL(new Blob([saved.text], { type: "text/plain" }));
+    Object.assign(document.createElement("a"), { href, download: saved.name }).click();
+    URL.revokeObjectURL(href);
+}"""
 
 
 class Job:
@@ -51,8 +59,10 @@ class Job:
             html += f'<div class="detail">{as_text(self.detail)}</div>' if self.detail else ""
             if not self.ended.is_set():
                 html += progress_bar(self.progress)
+            elif not self.text:
+                html += '<div class="detail">The result is empty.</div>'
             elif with_outcome:
-                html += f"<pre>{as_text(shorten(self.text, 20_000))}</pre>{self.pictures}"
+                html += f"<pre>{as_text(shorten(self.text, SHOWN))}</pre>{self.pictures}"
             role = ' role="alert"' if self.state == "FAILED" and not with_outcome else ""
             return f'<div class="card {self.state}"{role}>{html}</div>'
 
@@ -71,7 +81,7 @@ class History:
 
     def __init__(self) -> None:
         self.jobs: list[Job] = []
-        self.drawn: Sequence[Any] = [None] * 6
+        self.drawn: Sequence[Any] = [None] * 7
 
     def add(self, job: Job) -> None:
         job.number = self.jobs[0].number + 1 if self.jobs else 1
@@ -81,24 +91,28 @@ class History:
         for job in self.jobs:
             job.cancel()
 
+    def latest_as_file(self) -> dict[str, str]:
+        return {"name": f"result-{self.jobs[0].number}.txt", "text": self.jobs[0].text}
+
     def changes(self) -> list[Any]:
         """Only what differs is sent, which keeps a selection or a scroll position in the rest."""
         if not (jobs := self.jobs):
-            return [gr.skip()] * 6
+            return [gr.skip()] * 7
         running = not all(job.ended.is_set() for job in jobs)
         with jobs[0].lock:
-            latest = [jobs[0].card(), jobs[0].text, jobs[0].pictures]
+            latest = [jobs[0].card(), shorten(jobs[0].text, SHOWN), jobs[0].pictures]
+            is_cut = len(jobs[0].text) > SHOWN
         earlier = "".join(job.card(with_outcome=True) for job in jobs[1:])
-        before, self.drawn = self.drawn, [*latest, earlier, running, running]
-        now = [*latest, earlier, gr.update(visible=running), BUSY if running else IDLE]
+        before, self.drawn = self.drawn, [*latest, earlier, is_cut, running, running]
+        now = [*latest, earlier, gr.update(visible=is_cut), gr.update(visible=running), BUSY if running else IDLE]
         return [gr.skip() if new == old else value for value, new, old in zip(now, self.drawn, before, strict=True)]
 
 
 class Board:
     """Make it before the controls that start its jobs, and ``render`` it where it belongs."""
 
-    def __init__(self, label: str, lines: int) -> None:
-        self._label, self._lines = label, lines
+    def __init__(self, label: str, lines: int, max_lines: int) -> None:
+        self._label, self._lines = label, {"lines": lines, "max_lines": max_lines}
         self._history = gr.State(History())
         self._count = gr.State(0)
 
@@ -107,25 +121,24 @@ class Board:
         with gr.Column(elem_classes="board"):
             latest = gr.HTML(elem_id=f"latest-{name}", elem_classes="latest", padding=False)
             cancel = gr.Button("Cancel what is running", size="sm", visible=False)
-            text = gr.Textbox(
-                label=self._label, lines=self._lines, max_lines=24, interactive=False, autoscroll=False, elem_id=name
-            )
+            text = gr.Textbox(label=self._label, interactive=False, autoscroll=False, elem_id=name, **self._lines)
+            save = gr.Button(f"Save the whole {name}", size="sm", visible=False)
             pictures = gr.HTML(elem_id=pictures_id, padding=False)
             earlier = gr.HTML(elem_id=f"earlier-{name}s", padding=False)
         cancel.click(History.cancel, self._history, show_progress="hidden")
+        saved = gr.JSON(visible=False)  # carries the text to the browser, so that no copy is left on the server's disk
+        save.click(History.latest_as_file, self._history, saved, show_progress="hidden").then(None, saved, js=SAVE)
         timer = gr.Timer(IDLE)
         gr.on(
             [timer.tick, self._count.change],
             History.changes,
             self._history,
-            [latest, text, pictures, earlier, cancel, timer],
+            [latest, text, pictures, earlier, save, cancel, timer],
             show_progress="hidden",
             trigger_mode="always_last",
         )
 
-    def start_on(
-        self, triggers: Sequence[Callable[..., Any]], start: Callable[[dict[Any, Any]], Job], inputs: set[Any]
-    ) -> None:
+    def start_on(self, button: gr.Button, start: Callable[[dict[Any, Any]], Job], inputs: set[Any]) -> None:
         """``start`` gets each input's value, and must not wait for the job."""
 
         def add(form: dict[Any, Any]) -> int:
@@ -134,8 +147,7 @@ class Board:
             job.ended.wait(0.2)  # a quick one is drawn once, and at once
             return job.number
 
-        gr.on(
-            triggers,
+        button.click(
             add,
             {*inputs, self._history},
             self._count,

@@ -36,4 +36,10 @@ class Call(Job):
         elif error is not None:
             self.fail(str(error))
         else:
-            self.end("DONE", future.result().text, pictures_of(future.result()))
+            self.end("DONE", text_of(future.result()), pictures_of(future.result()))
+
+
+def text_of(result: ToolResult) -> str:
+    """``result.text`` is never empty: for an empty file it holds a remark, or the structured data that wrap it."""
+    is_blank = all(block.type == "text" and not block.text for block in result.content)
+    return "" if is_blank and result.structured in (None, {"content": ""}, {"result": ""}) else result.text

@@ -1,5 +1,6 @@
 """The question box, answered by a crew that has the page's tools."""
 
+import contextlib
 import importlib
 import os
 import re
@@ -17,6 +18,7 @@ from .markup import shorten
 from .parameters import as_json
 
 MODEL_TIMEOUT = 60.0
+HTML = re.compile(r"\W*<(!doctype|!--|html|head|body|h1|title|meta|script|div)", re.IGNORECASE)
 SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 SECRET_TEXT = re.compile(r"\bsk-[\w*.-]+|(?<=Bearer )\S+|(?<=://)[^/@\s]+(?=@)|(?<=key=)[^&\s]+")
 
@@ -29,13 +31,37 @@ def without_secrets(text: str) -> str:
     return SECRET_TEXT.sub("***", text)
 
 
+def html_in(error: BaseException) -> str | None:
+    """The web page that came in place of a model's reply, if that is what the error is about.
+
+    A provider's SDK raises an error that has the response. Under HTTP 200 it returns the text, and CrewAI trips on it.
+    """
+    body = getattr(error, "obj", None)
+    with contextlib.suppress(AttributeError, RuntimeError):  # there is no response, or it was not read
+        body = error.response.text
+    return body if isinstance(body, str) and HTML.match(body) else None
+
+
 def cause_of(error: BaseException) -> str:
     """The message, and the first cause if that adds to it: "Connection error" alone says too little."""
-    first = error
-    for _ in range(20):
-        first = first.__cause__ or (None if first.__suppress_context__ else first.__context__) or first
-    words = f"{type(error).__name__}: {error}" + ("" if str(first) in str(error) else f" ({first})")
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    if page := next(filter(None, map(html_in, chain)), None):
+        title = re.search(r"<title>([^<]{1,200})", page, re.IGNORECASE)
+        words = f"Its endpoint answered with an HTML page{f' ({title[1].strip()})' if title else ''}, not with JSON."
+        words += " Check the address, such as OPENAI_BASE_URL, which usually ends in /v1, and any proxy or login."
+    else:
+        words = f"{type(error).__name__}: {error}" + ("" if str(chain[-1]) in str(error) else f" ({chain[-1]})")
     return shorten(without_secrets(words), 2000)
+
+
+def endpoint_for(model: str) -> dict[str, str]:
+    """CrewAI takes openai/NAME, for a name that OpenAI lacks, to a local server only if it is given the address."""
+    url = os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
+    if not (url and model.startswith("openai/")):
+        return {}
+    return {"base_url": url, "api_key": os.environ.get("OPENAI_API_KEY") or "none"}  # a local server needs no key
 
 
 class Question(Job):
@@ -63,13 +89,15 @@ class Question(Job):
         from crewai import LLM, Agent, Crew, Task
 
         try:
+            # The timeout frees this thread once _watch has given up.
+            llm = LLM(self._model, timeout=self._timeout + 1, **endpoint_for(self._model))
             agent = Agent(
                 role="Assistant",
                 goal="Answer with the tools",
                 backstory="Careful.",
-                llm=LLM(self._model, timeout=self._timeout + 1),  # frees the thread once _watch has given up
+                llm=llm,
                 tools=toolset.tools.select(middleware=[self._record]),
-                max_retry_limit=0,  # a retry starts the task again, and may repeat its calls
+                max_retry_limit=0,  # the visitor is told of a failure at once, and can ask again
             )
             task = Task(description=text, expected_output="A short answer.", agent=agent)
             self.end("DONE", str(Crew(agents=[agent], tasks=[task]).kickoff()))
@@ -115,7 +143,6 @@ def a_crew_is_running() -> bool:
 def add_question_box(toolset: MCPToolSet, model: str, timeout: float = MODEL_TIMEOUT) -> None:
     importlib.import_module("crewai")  # takes seconds, which the first question should not be charged
     hint = f"Answered by a crew, with {model} and these tools"
-    question = gr.Textbox(label="Question", placeholder=hint, max_lines=8)
 
     def ask(form: dict[Any, Any]) -> Job:
         if (text := form[question] or "").strip():
@@ -124,6 +151,9 @@ def add_question_box(toolset: MCPToolSet, model: str, timeout: float = MODEL_TIM
         blank.fail("Type a question first.")
         return blank
 
-    board = Board("Answer", lines=2)
-    board.start_on([gr.Button("Ask").click, question.submit], ask, {question})
-    board.render()
+    board = Board("Answer", lines=2, max_lines=8)
+    with gr.Row():
+        with gr.Column(elem_id="asking"):
+            question = gr.Textbox(label="Question", placeholder=hint, max_lines=8, elem_classes="enter-sends")
+            board.start_on(gr.Button("Ask", elem_classes="sends"), ask, {question})
+        board.render()

@@ -1,6 +1,5 @@
 """A form for one tool."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +9,19 @@ from crewai_mcp_toolbox import MCPClient, ToolSpec
 
 from .board import Board, Job
 from .calls import Call
-from .entries import LEFT_OUT, EntryError, read_entry, takes_json, takes_text, ticks_for
+from .entries import (
+    LEFT_OUT,
+    NO_CHOICE,
+    EntryError,
+    choices_for,
+    read_choice,
+    read_entry,
+    takes_json,
+    takes_text,
+    ticks_for,
+)
 from .markup import as_text, printable, shorten
 from .parameters import Parameter, arguments_of, as_json
-
-# Gradio takes either Enter or Shift+Enter in a text box to mean "submit", and drops the line break.
-KEEP_LINE_BREAKS = """() => {
-    for (const kind of ["keydown", "keypress"])
-        document.addEventListener(kind, (event) => {
-            if (event.key === "Enter" && event.target.closest(".multiline")) event.stopPropagation();
-        }, true);
-}"""
 
 # The next form takes a round trip to come. Until then, the last one must take no keys and no clicks.
 HIDE_OTHER_FORMS = """(name) => {
@@ -37,7 +38,7 @@ class Field:
 
     def read(self, form: dict[Any, Any]) -> Any:
         if isinstance(self.box, gr.Dropdown):
-            return self.parameter.listed[int(form[self.box])] if form[self.box] else LEFT_OUT
+            return read_choice(self.parameter, form[self.box] or "")
         return read_entry(self.parameter, form[self.box] or "", form.get(self.ticks) or ())
 
 
@@ -58,18 +59,15 @@ def add_field(parameter: Parameter) -> Field:
     with gr.Column(elem_classes="field"):
         gr.HTML(heading_of(parameter), padding=False)  # not the box's own `info`, which Gradio reads as Markdown
         if not parameter.kinds:
-            names = [
-                value if isinstance(value, str) and value.strip() else as_json(value) for value in parameter.listed
-            ]
-            options = [(printable(name), str(index)) for index, name in enumerate(names)]
-            return Field(parameter, gr.Dropdown([("(left out)", ""), *options], **box))
+            # Without allow_custom_value, Gradio shows what was typed and sends what was picked before.
+            return Field(parameter, gr.Dropdown([NO_CHOICE, *choices_for(parameter)], allow_custom_value=True, **box))
         if takes_json(parameter):
             hint = printable(f"JSON, such as {shorten(as_json(parameter.example()), 200)}")
             return Field(
                 parameter, gr.Textbox(lines=3, max_lines=20, placeholder=hint, elem_classes="multiline", **box)
             )
         if not takes_text(parameter):
-            return Field(parameter, gr.Textbox(max_lines=1, placeholder="", **box))
+            return Field(parameter, gr.Textbox(max_lines=1, placeholder="", elem_classes="enter-sends", **box))
         text = gr.Textbox(max_lines=12, placeholder="", elem_classes="multiline", **box)
         ticks = gr.CheckboxGroup(ticks_for(parameter), value=[], label="", elem_classes="ticks", **bare)
         return Field(parameter, text, ticks)
@@ -79,7 +77,7 @@ def add_description(name: str, words: str) -> None:
     gr.HTML(f'<div data-tool="{as_text(name)}">{as_text(words)}</div>', elem_id="description", padding=False)
 
 
-def add_form(client: MCPClient, tool: ToolSpec, board: Board) -> None:
+def add_form(client: MCPClient, tool: ToolSpec, picker: gr.Dropdown, board: Board) -> None:
     add_description(tool.name, tool.description.strip())
     whole = arguments_of(tool.input_schema)
     free_form = not whole.keys() and any(
@@ -89,6 +87,8 @@ def add_form(client: MCPClient, tool: ToolSpec, board: Board) -> None:
 
     def call(form: dict[Any, Any]) -> Job:
         try:
+            if form[picker] != tool.name:  # another name was typed, and its form has not come yet
+                raise EntryError(f"This form was for {tool.name}, but the tool is now {form[picker]}.")
             values = {field.parameter.name: field.read(form) for field in fields}
         except EntryError as error:
             refused = Job(tool.name)
@@ -97,6 +97,5 @@ def add_form(client: MCPClient, tool: ToolSpec, board: Board) -> None:
         given = {name: value for name, value in values.items() if value is not LEFT_OUT}
         return Call(client, tool.name, given.get(whole.name, {}) if free_form else given)
 
-    triggers: list[Callable[..., Any]] = [gr.Button("Call", variant="primary").click]
-    triggers += [field.box.submit for field in fields if isinstance(field.box, gr.Textbox) and field.box.max_lines == 1]
-    board.start_on(triggers, call, {each for field in fields for each in (field.box, field.ticks) if each is not None})
+    inputs = {each for field in fields for each in (field.box, field.ticks) if each is not None}
+    board.start_on(gr.Button("Call", variant="primary", elem_classes="sends"), call, {picker, *inputs})

@@ -24,7 +24,7 @@ def check_the_tour(output):
     assert [words for words in expected if words not in output] == []
 
 
-@pytest.mark.parametrize("model", ["gpt-4o-mini", "ollama/llama3.2"])
+@pytest.mark.parametrize("model", ["gpt-4o-mini", "ollama/llama3.2", "openai/granite"])
 @pytest.mark.slow
 def test_quickstart_with_a_model(llm, model):
     llm.steps = [MULTIPLY]

@@ -15,7 +15,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support import EXAMPLES, ROOT, Service, kill, need, until
+from support import EXAMPLES, ROOT, Service, kill, missing, need, until
 
 APP = [sys.executable, EXAMPLES / "gradio_app.py", "--port", "{port}"]
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -51,6 +51,8 @@ TOOLS = [
     RESULT,
     tool("read", path=TEXT, tail=NUMBER),
     tool("write", path=TEXT, content=TEXT, edits=EDITS),
+    tool("edit", path=TEXT, dryRun={"type": "boolean", "default": False}, depth=NUMBER),
+    tool("big", size=NUMBER),
     tool("raw", lines={"type": "array"}),
     tool("sleep"),
     tool("relist", tools={"type": "array"}),
@@ -134,6 +136,81 @@ def check_that_forms_share_nothing(page, server):
     expect(result).to_have_value(json.dumps({"content": "a\nb\nc", "edits": []}))
 
 
+def check_that_what_a_field_shows_is_sent(page, server):
+    result = page.locator("#result textarea")
+    choose(page, "Tool", "edit")
+    page.get_by_label("dryRun").click()
+    page.keyboard.type("true")  # and not picked from the list
+    call(page)
+    expect(result).to_have_value('{"dryRun": true}')
+    press_keys(page, "dryRun", "tru")
+    call(page)
+    expect(result).to_have_value(re.compile('Nothing was sent. dryRun: "tru" is not in its list'))
+    expect(page.get_by_label("dryRun")).to_have_value("tru")
+    press_keys(page, "dryRun", "fal\n")
+    shown = page.get_by_label("dryRun").input_value()
+    call(page)
+    expect(result).to_have_value('{"dryRun": false}' if shown == "false" else re.compile('"fal" is not in its list'))
+    choose(page, "dryRun", "(left out)")
+
+    before = len(server.calls())
+    keep_break = page.get_by_label("Send the line break too")
+    expect(keep_break).to_be_hidden()
+    press_keys(page, "path", "notes.txt\n")
+    expect(keep_break).to_be_visible()
+    call(page)
+    expect(result).to_have_value(re.compile("Nothing was sent. path: it starts or ends with a line break"))
+    keep_break.check()
+    call(page)
+    expect(result).to_have_value(json.dumps({"path": "notes.txt\n"}))
+
+    press_keys(page, "Tool", "read")  # the form of edit is still there, and must not be sent under this name
+    box = page.get_by_role("button", name="Call", exact=True).bounding_box()
+    page.mouse.click(box["x"] + 5, box["y"] + box["height"] - 2)
+    choose(page, "Tool", "write")
+    call(page)
+    expect(result).to_have_value("{}")
+    assert [each for each in server.calls()[before:] if each[0] == "edit"] == [("edit", {"path": "notes.txt\n"})]
+
+
+def check_that_a_double_press_sends_one_call(page, server):
+    result, before = page.locator("#result textarea"), len(server.calls())
+    choose(page, "Tool", "edit")
+    press_keys(page, "depth", "1")
+    page.get_by_role("button", name="Call", exact=True).dblclick()
+    expect(result).to_have_value('{"depth": 1}')
+    press_keys(page, "depth", "2")
+    for _ in range(5):  # held down
+        page.keyboard.down("Enter")
+    page.keyboard.up("Enter")
+    expect(result).to_have_value('{"depth": 2}')
+    press_keys(page, "depth", "3")
+    page.get_by_role("button", name="Call", exact=True).evaluate("button => { button.click(); button.click() }")
+    expect(result).to_have_value('{"depth": 3}')
+    page.wait_for_timeout(750)  # after this long, the same press is a call of its own
+    call(page)
+    until(lambda: len(server.calls()) >= before + 4)
+    assert [arguments["depth"] for _, arguments in server.calls()[before:]] == [1, 2, 3, 3]
+
+
+def check_large_and_empty_results(page, server):
+    result, save = page.locator("#result textarea"), page.get_by_role("button", name="Save the whole result")
+    choose(page, "Tool", "big")
+    press_keys(page, "size", "2000000\n")
+    expect(result).to_have_value("x" * 20_000 + "… (1,980,000 more characters)")
+    with page.expect_download() as saving:
+        save.click()
+    assert saving.value.path().read_text() == "x" * 2_000_000
+
+    choose(page, "Tool", "result")
+    empty_file = {"content": [{"type": "text", "text": ""}], "structuredContent": {"content": ""}}
+    page.get_by_placeholder("JSON").fill(json.dumps(empty_file))
+    call(page)
+    expect(page.locator("#latest-result")).to_contain_text("The result is empty.")
+    expect(result).to_have_value("")
+    expect(save).to_be_hidden()
+
+
 def check_that_a_slow_call_keeps_its_place(page, server):
     result, earlier = page.locator("#result textarea"), page.locator("#earlier-results .card").first
     choose(page, "Tool", "sleep")
@@ -190,6 +267,7 @@ def without_crewai(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)
 def test_a_visit_to_the_forms(faulty, without_crewai):
     """One visit for all of it, since the page and the browser take seconds to start."""
     server = faulty({"tools": TOOLS})
@@ -197,6 +275,9 @@ def test_a_visit_to_the_forms(faulty, without_crewai):
         with browser_at(app.url) as page:
             check_the_kinds_of_field(page, server)
             check_that_forms_share_nothing(page, server)
+            check_that_what_a_field_shows_is_sent(page, server)
+            check_that_a_double_press_sends_one_call(page, server)
+            check_large_and_empty_results(page, server)
             check_that_a_slow_call_keeps_its_place(page, server)
             check_that_the_page_follows_the_server(page, server)
 
@@ -216,13 +297,43 @@ def test_a_silent_model_blocks_neither_the_next_question_nor_the_exit(llm):
         stack.callback(released.set)
         app = stack.enter_context(Service(*APP, "--model", "openai/gpt-4o-mini", env=llm.env))
         with browser_at(app.url) as page:
+            place = page.get_by_label("Question").bounding_box()
             press_keys(page, "Question", "1+2?\n")
             expect(page.locator("#latest-answer")).to_contain_text('add {"a": 1, "b": 2}: done')
             until(lambda: len(llm.requests) == 2)
             press_keys(page, "Question", "{25}*16?")
-            page.get_by_role("button", name="Ask").click()
+            page.get_by_role("button", name="Ask").dblclick()
             expect(page.get_by_label("Answer", exact=True)).to_have_value(re.compile("400$"))
             expect(page.locator("#earlier-answers")).to_contain_text("1. 1+2?RUNNING")
+            expect(page.locator("#earlier-answers .card")).to_have_count(1)
+            for number in (1, 2, 3):
+                press_keys(page, "a", str(number))
+                call(page)
+                expect(page.locator("#latest-result")).to_contain_text(f"{number}. add")
+            page.evaluate("scrollTo(0, 0)")
+            assert page.get_by_label("Question").bounding_box()["y"] == place["y"]
         assert "{25}*16?" in json.dumps(llm.requests[2])
         app.process.send_signal(signal.SIGINT)
         assert app.process.wait(30) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_real_local_model_answers_a_question(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "model")
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    import local_model
+
+    try:
+        local_model.prepare()
+    except local_model.Unavailable as error:
+        missing(str(error))
+    words = [*APP, "--model", "openai/granite", "--model-timeout", "300"]
+    with (
+        local_model.serving() as url,
+        Service(*words, env={"OPENAI_BASE_URL": url}) as app,
+        browser_at(app.url) as page,
+    ):
+        press_keys(page, "Question", "Multiply 25 by 16 with the multiply tool.\n")
+        expect(page.locator("#latest-answer")).to_contain_text(re.compile("multiply {.*}: done"), timeout=400_000)
+        expect(page.get_by_label("Answer", exact=True)).to_have_value(re.compile("400"), timeout=400_000)

@@ -4,6 +4,7 @@ import ast
 import importlib
 import sys
 import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -13,7 +14,7 @@ import crewai_mcp_toolbox
 from support import EXAMPLES, free_port, until
 
 NUMBER, INTEGER, TEXT = {"type": "number"}, {"type": "integer"}, {"type": "string"}
-EMPTY, AS_JSON = "Send empty if blank", "Read as JSON"
+EMPTY, AS_JSON, KEEP_BREAK = "Send empty if blank", "Read as JSON", "Send the line break too"
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +47,7 @@ def test_it_imports_only_public_names():
         (INTEGER, "1e3", [], 1000),
         (INTEGER, "9007199254740993", [], 9007199254740993),
         (NUMBER, "1,5", [], "1,5"),
-        (NUMBER, "1e999", [], "1e999"),
+        (INTEGER, "1e23", [], 10**23),
         (NUMBER, "nan", [], "nan"),
         ({"type": ["integer", "null"]}, "null", [], None),
         ({"anyOf": [INTEGER, {"const": "5"}]}, "5", [], "5"),
@@ -54,6 +55,8 @@ def test_it_imports_only_public_names():
         (TEXT, " ", [], " "),
         (TEXT, "", [EMPTY], ""),
         (TEXT, "a", [EMPTY], "a"),
+        (TEXT, "a\n", [KEEP_BREAK], "a\n"),
+        (TEXT, "a\nb\n", [], "a\nb\n"),
         ({"type": ["string", "null"]}, "null", [], "null"),
         ({"type": ["string", "null"]}, "null", [AS_JSON], None),
         ({}, "[1]", [], "[1]"),
@@ -76,6 +79,39 @@ def test_bad_json_is_explained(web, typed, said):
         web.entries.read_entry(parameter(web, {"type": "object"}), typed)
 
 
+@pytest.mark.parametrize(
+    ("node", "typed", "said"),
+    [
+        (NUMBER, "1e999", "would become inf"),
+        (NUMBER, "1e-400", "would become 0.0"),
+        (NUMBER, "1e99999999999999999999999", "would become inf"),
+        (NUMBER, "0.12345678901234567890123", "cannot be sent exactly"),
+        ({"type": "array"}, "[1e-400]", "would become 0.0"),
+        (TEXT, "notes.txt\n", "line break"),
+        (TEXT, "\nnotes.txt", "line break"),
+        (TEXT, "\n", "line break"),
+    ],
+)
+def test_what_would_not_arrive_as_it_looks_is_refused(web, node, typed, said):
+    with pytest.raises(web.entries.EntryError, match=f"^x: .*{said}"):
+        web.entries.read_entry(parameter(web, node), typed)
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        (["small", 2, True, None], ["small", "2", "true", "null"]),
+        (["1", 1], ['"1"', "1"]),
+        (["", " a", "a"], ['""', '" a"', '"a"']),
+        (["(left out)"], ['"(left out)"']),
+    ],
+)
+def test_each_choice_has_a_label_of_its_own(web, values, labels):
+    field = parameter(web, {"enum": values})
+    assert list(web.entries.choices_for(field)) == labels
+    assert repr([web.entries.read_choice(field, label) for label in labels]) == repr(values)
+
+
 def test_keys_are_found_through_references_that_loop(web):
     children = {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/node"}}, {"type": "null"}]}
     node = {"type": "object", "properties": {"label": TEXT, "children": children}, "required": ["label"]}
@@ -96,7 +132,7 @@ def ask(web, faulty, llm, monkeypatch):
     server = faulty()
     toolset = server.toolset()
     with toolset:
-        yield lambda timeout=60: (web.chat.Question(toolset, "openai/gpt-4o-mini", timeout, "Go."), server)
+        yield lambda model="openai/gpt-4o-mini": (web.chat.Question(toolset, model, 60, "Go."), server)
 
 
 def test_a_silent_model_is_given_up_and_its_late_calls_are_not_sent(ask, llm):
@@ -118,6 +154,34 @@ def test_a_failure_gives_its_cause(ask, monkeypatch):
     question, _ = ask()
     assert question.ended.wait(60)
     assert "refused" in question.text and "No tool had been called" in question.text
+
+
+@pytest.mark.parametrize("name", ["granite", "ibm/granite"])
+def test_a_local_model_needs_only_its_address(ask, llm, monkeypatch, name):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    llm.steps = ["Hello."]
+    question, _ = ask(f"openai/{name}")
+    assert question.ended.wait(60)
+    assert (question.text, llm.requests[0]["model"]) == ("Hello.", name)
+
+
+@pytest.mark.parametrize("status", [200, 404])
+def test_an_endpoint_that_answers_with_html_is_reported_as_that(ask, monkeypatch, status):
+    class LoginPage(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(status)
+            self.send_header("content-type", "text/html")
+            self.end_headers()
+            self.wfile.write(b"<!DOCTYPE html><title>Sign in</title><p>Welcome")
+
+    with HTTPServer(("127.0.0.1", 0), LoginPage) as site:
+        threading.Thread(target=site.serve_forever, args=(0.02,)).start()
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{site.server_port}")
+        question, _ = ask("openai/granite")
+        question.ended.wait(60)
+        site.shutdown()
+    assert "answered with an HTML page (Sign in)" in question.text and "Welcome" not in question.text
 
 
 def test_a_cause_holds_no_key(web, monkeypatch):
