@@ -1,4 +1,4 @@
-# The README's two commands on each system. This workflow has been checked with actionlint, and has not been run.
+# The README's commands on each system. This workflow has been checked with actionlint, and has not been run.
 name: Tests
 
 on:
