@@ -8,14 +8,16 @@ import argparse
 import contextlib
 import json
 import os
-import select
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -44,35 +46,46 @@ FAULTS = {
 
 
 class Crews:
-    """A process that runs one client's crews. It is replaced after a crew that did not finish."""
+    """Runs one client's crews, any number at once."""
 
     def __init__(self, client: str, python: object) -> None:
-        self._argv = [str(python), str(HERE / "crews.py"), client]
-        self._process: subprocess.Popen[str] | None = None
+        argv, self._lock = [str(python), str(HERE / "crews.py"), client], threading.Lock()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self._process = subprocess.Popen(argv, text=True, env={**os.environ, **QUIET}, **pipes)
 
     def kickoff(self, folder: Path, server: list[object], steps: list[object]) -> tuple[str, list[str]]:
         """How the crew ended, and the tool results in the model's last request."""
         (folder / "server").write_text(f"#!/bin/sh\nexec {shlex.join(map(str, server))}\n")
         (folder / "server").chmod(0o755)
-        if self._process is None:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            self._process = subprocess.Popen(self._argv, text=True, env={**os.environ, **QUIET}, **pipes)
-            if not self._process.stdout.readline():
-                sys.exit(f"{shlex.join(self._argv)} did not start.")
         with contextlib.closing(ScriptedLLM()) as llm:
             llm.steps = steps
-            print(json.dumps([llm.url, str(folder)]), file=self._process.stdin, flush=True)
-            answered = select.select([self._process.stdout], [], [], PATIENCE)[0]
-            outcome = (self._process.stdout.readline().strip() or "crashed") if answered else "hung"
-            if outcome != "finished":
-                self.close()
+            with self._lock:
+                print(json.dumps([llm.url, str(folder)]), file=self._process.stdin, flush=True)
+                if not (pid := self._process.stdout.readline()):
+                    sys.exit(f"{shlex.join(self._process.args)} has ended. Run it by hand to see why.")
+            crew = psutil.Process(int(pid))
+            try:
+                if not wait_for(lambda: lines(folder / "outcome"), PATIENCE):
+                    outcome = "hung"
+                elif not wait_for(lambda: not banks_in(folder), 10):
+                    outcome = "left a process"
+                else:
+                    [outcome] = lines(folder / "outcome")
+            finally:
+                for process in {crew, *crew.children(recursive=True), *banks_in(folder)}:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
             return outcome, llm.results() if llm.requests else []
 
     def close(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process.communicate()
-            self._process = None
+        self._process.communicate()
+
+
+def wait_for(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return bool(condition())
 
 
 def turn(tool: str, *calls: dict[str, object]) -> Callable[[dict], list]:
@@ -88,11 +101,7 @@ def turn(tool: str, *calls: dict[str, object]) -> Callable[[dict], list]:
 @contextlib.contextmanager
 def new_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as name:
-        try:
-            yield Path(name)
-        finally:
-            for process in banks_in(Path(name)):
-                process.kill()
+        yield Path(name)
 
 
 def lines(path: Path) -> list[str]:
@@ -150,17 +159,12 @@ def fault(crews: Crews, name: str) -> str:
             return f"The crew {outcome}"
         if (most := max(map(paid.count, ("first", "second")))) > 1:
             return f"Paid {most} times"
-        if not any("Receipt for second" in result for result in results):
-            return "The next call failed"
-        psutil.wait_procs(banks_in(folder), timeout=10)
-        return "A process was left" if banks_in(folder) else "Survived"
+        return "Survived" if any("Receipt for second" in result for result in results) else "The next call failed"
 
 
 def faults(crews: Crews) -> dict[str, str]:
-    rows = {}
-    for name, title in FAULTS.items():
-        rows[title] = fault(crews, name)
-        crews.close()  # so that one fault's damage cannot fail the next
+    with ThreadPoolExecutor(3) as pool:  # some faults are minutes of waiting
+        rows = dict(zip(FAULTS.values(), pool.map(partial(fault, crews), FAULTS), strict=True))
     return {**rows, f"Of {len(FAULTS)} faults, survived": str(list(rows.values()).count("Survived"))}
 
 
@@ -177,7 +181,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         all_crews = [stack.enter_context(contextlib.closing(Crews(*each))) for each in pythons.items()]
         for name in [only] if only else trials:
-            with ThreadPoolExecutor(len(CLIENTS) if name == "faults" else 1) as pool:  # faults are mostly waiting
+            with ThreadPoolExecutor(len(CLIENTS) if name == "faults" else 1) as pool:
                 columns = list(pool.map(trials[name], all_crews))
             for title in columns[0]:
                 print(f"| {title} | {' | '.join(column[title] for column in columns)} |", flush=True)
