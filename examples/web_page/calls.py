@@ -40,6 +40,10 @@ class Call(Job):
 
 
 def text_of(result: ToolResult) -> str:
-    """``result.text`` is never empty: for an empty file it holds a remark, or the structured data that wrap it."""
+    """``result.text``, without the structured data that only repeat an empty file or a picture's base64."""
     is_blank = all(block.type == "text" and not block.text for block in result.content)
-    return "" if is_blank and result.structured in (None, {"content": ""}, {"result": ""}) else result.text
+    if is_blank and result.structured in (None, {"content": ""}, {"result": ""}):
+        return ""
+    if result.structured == {"content": [block.raw for block in result.content if block.data]}:
+        return result.text.partition('\n{"content"')[0]
+    return result.text

@@ -26,6 +26,9 @@
             if (!event.repeat) event.target.closest("#form, #asking").querySelector("button.sends").click();
         });
 
+    // Typing into a list replaces its value, and is not added to it.
+    on("click", ({ target }) => target.matches("input[aria-expanded]") && target.select());
+
     // Shows the tick box for a line break at either end of a single line. entries.py has the same rule.
     on("input", ({ target }) => {
         if (!target.matches(".multiline textarea")) return;

@@ -143,7 +143,8 @@ def check_that_what_a_field_shows_is_sent(page, server):
     page.keyboard.type("true")  # and not picked from the list
     call(page)
     expect(result).to_have_value('{"dryRun": true}')
-    press_keys(page, "dryRun", "tru")
+    page.get_by_label("dryRun").click()
+    page.keyboard.type("tru")
     call(page)
     expect(result).to_have_value(re.compile('Nothing was sent. dryRun: "tru" is not in its list'))
     expect(page.get_by_label("dryRun")).to_have_value("tru")
@@ -245,9 +246,12 @@ def check_that_the_page_follows_the_server(page, server):
     expect(status).to_contain_text("respawns 1")
     choose(page, "Tool", "result")
     picture = {"type": "image", "mimeType": "image/gif", "data": PIXEL}
-    page.get_by_placeholder("JSON").fill(json.dumps({"content": [picture]}))
+    page.get_by_placeholder("JSON").fill(
+        json.dumps({"content": [picture], "structuredContent": {"content": [picture]}})
+    )
     call(page)
     expect(page.locator("#pictures img")).to_have_attribute("src", f"data:image/gif;base64,{PIXEL}")
+    expect(page.locator("#result textarea")).to_have_value(re.compile(r"^\[image: image/gif, \d+ bytes\]$"))
     expect(status).to_contain_text(f"READY pid {server.launches()[1]}", use_inner_text=True)
 
     choose(page, "Tool", "relist")
