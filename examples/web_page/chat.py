@@ -152,7 +152,7 @@ def add_question_box(toolset: MCPToolSet, model: str, timeout: float = MODEL_TIM
         return blank
 
     board = Board("Answer", lines=2, max_lines=8)
-    with gr.Row():
+    with gr.Row(elem_id="questions"):
         with gr.Column(elem_id="asking"):
             question = gr.Textbox(label="Question", placeholder=hint, max_lines=8, elem_classes="enter-sends")
             board.start_on(gr.Button("Ask", elem_classes="sends"), ask, {question})
