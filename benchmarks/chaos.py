@@ -1,9 +1,11 @@
 """Calls from many threads, on stdio and HTTP, amid seeded faults. Exits with 1 if any guarantee breaks.
 
 The faults are kills, freezes, short timeouts, backlogs that are cancelled, and moments with no free descriptor.
+The calls take turns at going through nothing, sync middleware and async middleware, and all need approval.
 """
 
 import argparse
+import asyncio
 import collections
 import contextlib
 import faulthandler
@@ -14,11 +16,19 @@ import resource
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import psutil
 
-from crewai_mcp_toolbox import MCPClient, MCPConnectionError, MCPProcessError, MCPTimeoutError
+from crewai_mcp_toolbox import (
+    MCPClient,
+    MCPConnectionError,
+    MCPProcessError,
+    MCPTimeoutError,
+    MCPToolDeniedError,
+    ToolCall,
+    ToolResult,
+)
 from evidence import HOST, Checks, HTTPServer, Journal, Usage, new_journal, usage, verdict
 
 CONFIG = {"max_respawns": 10**6, "per_call_timeout": 0.5, "health_check_interval": 0.1, "health_check_timeout": 0.2}
@@ -47,10 +57,20 @@ def no_descriptors() -> Iterator[None]:
         yield
 
 
+def passing(call: ToolCall, proceed: Callable[[ToolCall], ToolResult]) -> ToolResult:
+    return proceed(call)
+
+
+async def awaiting(call: ToolCall, proceed: Callable[[ToolCall], Awaitable[ToolResult]]) -> ToolResult:
+    return await proceed(call)
+
+
 class Storm:
     def __init__(self, calls: int, seed: int, journal: Journal, http: HTTPServer | None) -> None:
         self.kind = "http" if http else "stdio"
-        self.client = MCPClient(**({"url": http.url} if http else journal.entry()), config=CONFIG)
+        self.client = MCPClient(**({"url": http.url} if http else journal.entry()), config=CONFIG, approve=self.approve)
+        self.views = [self.client, *(self.client.select(middleware=[each]) for each in (passing, awaiting))]
+        self.approved = bytearray(calls)
         self.seed, self.journal, self.http = seed, journal, http
         self.chance = random.Random(seed)
         self.fates = bytearray(b"\0" * calls)  # allocated up front, so that our own book-keeping does not grow
@@ -61,11 +81,25 @@ class Storm:
         self.most_late = self.stuck = 0
         self.faults = self.deal()
 
+    def approve(self, call: ToolCall) -> bool:
+        """One call in fifty is denied."""
+        if (n := call.arguments["n"]) >= len(self.approved):
+            return True
+        self.approved[n] = n % 50 != 7
+        return bool(self.approved[n])
+
+    def phases(self) -> list[Usage]:
+        self.backlog()  # so that the memory which one needs is in the first sample
+        return [self.phase(range(*ends)) for ends in itertools.pairwise(len(self.fates) * n // 4 for n in range(5))]
+
+    async def serve(self) -> list[Usage]:
+        """The client is opened on a loop, as in a service, so that async middleware runs there."""
+        async with self.client:
+            return await asyncio.to_thread(self.phases)
+
     def run(self) -> Checks:
         calls, began = len(self.fates), time.monotonic()
-        with self.client:
-            self.backlog()  # so that the memory which one needs is in the first sample
-            samples = [self.phase(range(*ends)) for ends in itertools.pairwise(calls * n // 4 for n in range(5))]
+        samples = asyncio.run(self.serve())
         fates, ran = self.fates, self.journal.calls()
         print(
             f"{self.kind}: {calls} calls in {time.monotonic() - began:.0f} s, {fates.count(ANSWERED)} answered; "
@@ -76,7 +110,7 @@ class Storm:
         )
         checks = {
             "every call ended, none hung": not fates.count(0) and max(self.slowest) < HANG,
-            "every error was one of a lost server or a timeout": not self.surprises,
+            "every error was one of a lost server, a timeout or a denial": not self.surprises,
             "each fault struck, and most calls were answered": len(self.struck) == 4
             and fates.count(FAILED) > 0
             and fates.count(ANSWERED) > calls / 2,
@@ -84,6 +118,7 @@ class Storm:
             "no reply went to the wrong caller": not fates.count(WRONG),
             "no call ran twice": len(set(ran)) == len(ran),
             "no call that was reported unsent ran": not any(n < calls and fates[n] == UNSENT for n in ran),
+            "no call ran unapproved": all(self.approved[n] for n in ran if n < calls),
             "no cancelled call was sent afterwards": self.most_late <= IN_TRANSIT[self.kind],
             "threads, descriptors and memory stayed flat": samples[-1].is_flat_since(samples[0]),
         }
@@ -109,9 +144,9 @@ class Storm:
         for n in numbers[index::THREADS]:
             began, timeout = time.monotonic(), chance.uniform(0.0005, 0.01) if chance.random() < 0.01 else None
             try:
-                answer = self.client.call_tool("work", {"n": n}, timeout=timeout)
+                answer = self.views[n % 3].call_tool("work", {"n": n}, timeout=timeout)
                 self.fates[n] = ANSWERED if answer.text == str(n) else WRONG
-            except (MCPConnectionError, MCPProcessError, MCPTimeoutError) as error:
+            except (MCPConnectionError, MCPProcessError, MCPTimeoutError, MCPToolDeniedError) as error:
                 self.fates[n] = FAILED if getattr(error, "sent", "Nothing was sent" not in str(error)) else UNSENT
             except Exception as error:
                 self.fates[n] = FAILED
