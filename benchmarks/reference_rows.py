@@ -18,7 +18,7 @@ EXAMPLE = Path(__file__).parent.parent / "examples" / "export_rows.py"
 
 
 def measure(count: int) -> str:
-    """In a fresh process, since peak memory is never reset. ``page_chars`` makes ``run`` page as it does for a model."""
+    """In a fresh process, since peak memory is never reset. With ``page_chars``, ``run`` gives a handle."""
     example = runpy.run_path(str(EXAMPLE))
     with tempfile.TemporaryDirectory() as name:
         example["make_database"]((folder := Path(name)) / "sales.db", count)

@@ -4,16 +4,17 @@ Each feature wraps a source and is one again. A layer waits only through ``reque
 serves sync and async callers (``runtime/dispatch.py``).
 """
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from time import monotonic
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from ..exceptions import MCPConfigError, MCPToolInputError
 from ..helpers.log import log
 from ..runtime.dispatch import Caller
 from ..schema import snapshot
+from ..schema.values import is_small
 from ..settings.config import check_seconds
 from ..settings.targets import check_headers
 from ..values.events import ToolCall
@@ -22,6 +23,8 @@ from .catalog import Catalog, DerivedTool, Tool, input_error
 
 if TYPE_CHECKING:
     from .call import Call
+
+T = TypeVar("T")
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -69,6 +72,10 @@ class Request:
         for name, value in changes.items():  # dataclasses.replace costs four times as much
             setattr(changed, name, value)
         return changed
+
+    async def compute(self, value: object, work: Callable[..., T], *args: object) -> T:
+        """Run work whose time grows with a JSON value. A large one must not hold up an event loop."""
+        return work(*args) if self.caller.blocks or is_small(value) else await self.caller.compute(work, *args)
 
     def public(self) -> ToolCall:
         """A copy for users' code, whose edits reach nothing of ours."""

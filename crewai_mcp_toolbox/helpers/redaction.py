@@ -91,7 +91,7 @@ class Redactor:
 
     def within(self, value: Any, also: Iterable[Secret] = ()) -> Any:
         """Mask every string and key of a JSON value. A value that holds no secret is returned itself."""
-        masks = {**self._masks, **_masks(also)}
+        masks = {**self._masks, **_masks(also)} if also else self._masks
         whole = "\0".join(_strings(value)) if masks else ""
         if not (masks := {text: mask for text, mask in masks.items() if text in whole}):
             return value

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..core.call import Call
@@ -13,7 +13,7 @@ from ..exceptions import MCPConnectionError, MCPToolDeniedError, MCPToolInputErr
 from ..helpers.log import log
 from ..runtime.dispatch import LoopError, is_pause
 from ..schema import fit, meaningful_nulls, refusal
-from ..schema.values import is_small, path_text
+from ..schema.values import path_text
 from ..values.events import ToolCall
 from ..values.results import ToolResult, digest
 
@@ -47,10 +47,8 @@ class Checked(Wrapper):
                 result = await self.inner.call(final)
             except DefinitionChanged:
                 continue
-            if tool.spec.output_schema is not None and is_small(result.structured):
-                _check_output(tool, result)
-            elif tool.spec.output_schema is not None:
-                await request.caller.compute(_check_output, tool, result)
+            if tool.spec.output_schema is not None:
+                await request.compute(result.structured, _check_output, tool, result)
             return result
         raise _changed_error(call)
 
@@ -90,11 +88,9 @@ class Checked(Wrapper):
         )
 
 
-async def checked_arguments(tool: Tool, request: Request, *, keep_meaningful: bool = False) -> dict[str, Any]:
+def checked_arguments(tool: Tool, request: Request, *, keep_meaningful: bool = False) -> Awaitable[dict[str, Any]]:
     """The arguments to send. Raises MCPToolInputError."""
-    if is_small(request.arguments):
-        return _fitted(tool, request, keep_meaningful)
-    return await request.caller.compute(_fitted, tool, request, keep_meaningful)
+    return request.compute(request.arguments, _fitted, tool, request, keep_meaningful)
 
 
 def _fitted(tool: Tool, request: Request, keep_meaningful: bool) -> dict[str, Any]:
@@ -115,7 +111,10 @@ def _nulls_to_confirm(tool: Tool, request: Request) -> list[str]:
     config = request.call.settings.config
     if not request.call.drop_nulls or config.send_nulls or config.strict_schemas or tool.is_read_only:
         return []
-    return meaningful_nulls(tool.schema, {k: v for k, v in request.arguments.items() if k not in request.pins})
+    written = (
+        {k: v for k, v in request.arguments.items() if k not in request.pins} if request.pins else request.arguments
+    )
+    return meaningful_nulls(tool.schema, written)
 
 
 async def _approve(approve: Callable[[ToolCall], object], request: Request) -> None:

@@ -1,6 +1,6 @@
 """What a model gets of a source: the tools that are meant for it, and results as text, with our secrets masked."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,6 @@ from ..exceptions import MCPToolExecutionError
 from ..helpers.redaction import find_mask
 from ..helpers.text import cut, encodable_within
 from ..protocol.errors import MAX_ERROR_CHARS
-from ..schema.values import is_small
 from ..values.results import Content, ToolResult, ToolSpec
 from .references import ResultStore
 from .rendering import for_model, is_plain, is_rewritten
@@ -42,32 +41,35 @@ class ModelTools(Wrapper):
 
 
 class ModelResults(Wrapper):
-    """It also lets a call's requester have its say, so that a result which that replays is treated as a fresh one."""
+    """The call's requester has its say below this, so that a result which it replays is masked like a fresh one."""
 
     def __init__(self, inner: Source, store: ResultStore) -> None:
         super().__init__(inner)
         self._store = store
 
     async def call(self, request: Request) -> ToolResult:
-        call, spec = request.call, request.tool.spec
-        try:
-            arguments = await _light(request, self._store.expand, request.arguments)
-        except ValueError as error:
-            raise input_error(spec.name, str(error), spec.server) from None
-        if arguments is not request.arguments:
-            request = request.replace(arguments=arguments)
-        if call.settings.config.mask_secrets and (mask := await _light(request, find_mask, arguments)):
-            faults = (
-                f"{mask} stands for a secret that you were not shown, and would be written in its place. "
-                "Leave that text out, or change only the parts around it"
-            )
-            raise input_error(spec.name, faults, spec.server)
+        call, request = request.call, await request.compute(request.arguments, self._expanded, request)
         try:
             result = await (self.inner.call(request) if call.requester is None else self._requested(request))
         except MCPToolExecutionError as error:
             await _reword(error, request)
             raise
         return await _shown(result, request)
+
+    def _expanded(self, request: Request) -> Request:
+        """With the data in place of each reference. Raises MCPToolInputError, also for a mask among the arguments."""
+        spec = request.tool.spec
+        try:
+            arguments = self._store.expand(request.arguments)
+        except ValueError as error:
+            raise input_error(spec.name, str(error), spec.server) from None
+        if request.call.settings.config.mask_secrets and (mask := find_mask(arguments)):
+            faults = (
+                f"{mask} stands for a secret that you were not shown, and would be written in its place. "
+                "Leave that text out, or change only the parts around it"
+            )
+            raise input_error(spec.name, faults, spec.server)
+        return request if arguments is request.arguments else request.replace(arguments=arguments)
 
     async def _requested(self, request: Request) -> ToolResult:
         """A hook may ask a person, so its time costs neither the call nor its script anything."""
@@ -96,14 +98,9 @@ def masked(call: Call, value: Any) -> Any:
     return value if call.server is None else call.server.redact.within(value, call.secrets)
 
 
-async def _light(request: Request, work: Callable[[Any], Any], value: Any) -> Any:
-    return work(value) if is_small(value) else await request.caller.compute(work, value)
-
-
-async def _shown(result: ToolResult, request: Request) -> ToolResult:
-    if is_small([result.text, result.structured, *(block.raw for block in result.content)]):
-        return _rendered(request.call, result)
-    return await request.caller.compute(_rendered, request.call, result)
+def _shown(result: ToolResult, request: Request) -> Awaitable[ToolResult]:
+    whole = [result.text, result.structured, *(block.raw for block in result.content)]
+    return request.compute(whole, _rendered, request.call, result)
 
 
 def _rendered(call: Call, result: ToolResult) -> ToolResult:
@@ -128,10 +125,8 @@ async def _reword(error: MCPToolExecutionError, request: Request) -> None:
         error.args = (masked(call, str(error)),)
     elif shown.text != error.result.text or (limit is not None and len(shown.text) > limit):
         text = shown.text if call.server is None else call.server.redact(shown.text, call.secrets)
-        words, code = (
-            cut(text, min(limit or MAX_ERROR_CHARS, MAX_ERROR_CHARS)),
-            "" if error.code is None else f" ({error.code})",
-        )
+        words = cut(text, min(limit or MAX_ERROR_CHARS, MAX_ERROR_CHARS))
+        code = "" if error.code is None else f" ({error.code})"
         error.args = (f"Server {error.server!r} answered tool {request.tool.spec.name!r} with an error{code}: {words}",)
     error.result = shown
 

@@ -92,7 +92,7 @@ class Scripts(Wrapper):
         except CancelledError:  # its calls are ending too, but the error must say now whether any was sent
             call.attempts += [attempt for write in script.writes.copy() for attempt in write.call.attempts]
             raise
-        text = masked(call, output) if is_small(output) else await request.caller.compute(masked, call, output)
+        text = await request.compute(output, masked, call, output)
         return ToolResult(text or "The script ended, and printed nothing.")
 
     def _description(self, catalog: Catalog) -> str:

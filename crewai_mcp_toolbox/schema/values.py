@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from itertools import islice
 from pathlib import PurePath
 from typing import Any, TypeGuard
 
@@ -38,16 +37,16 @@ def json_type(value: object) -> str:
 
 def is_small(value: object) -> bool:
     """Whether going through a JSON value is too quick to be worth another thread. It looks at a few hundred parts."""
-    left, parts = _SMALL, [value]
+    left = _SMALL
+    parts: list[Any] = [value]
     for part in parts:
-        if type(part) is str:
+        if (kind := type(part)) is str:
             left -= len(part) >> 8
-        elif type(part) is dict or type(part) is list:
-            left -= len(part)
-            parts.extend(islice(part.values() if type(part) is dict else part, _SMALL))
-        if left < 0:
-            return False
-    return True
+        elif kind is dict or kind is list:
+            if (left := left - len(part)) < 0:
+                return False
+            parts += part.values() if kind is dict else part
+    return left >= 0
 
 
 def leaves(value: object) -> Iterator[object]:
