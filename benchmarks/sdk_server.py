@@ -1,8 +1,11 @@
-"""The minimal server's tools, on the SDK's FastMCP."""
+"""The minimal server's tools, on the SDK's own server class."""
 
-from mcp.server.fastmcp import FastMCP
+try:
+    from mcp.server.mcpserver import MCPServer
+except ImportError:  # SDK 1
+    from mcp.server.fastmcp import FastMCP as MCPServer
 
-server = FastMCP("sdk", log_level="ERROR")
+server = MCPServer("sdk", log_level="ERROR")
 
 
 @server.tool(structured_output=False)

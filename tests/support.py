@@ -222,15 +222,11 @@ class Service:
 
 
 class SDKServer(Service):
-    def __init__(self, kind, folder, *more):
+    def __init__(self, kind, folder):
         folder.mkdir(exist_ok=True)
-        super().__init__(sys.executable, SERVERS / "sdk_http.py", kind, "{port}", folder, *more)
+        super().__init__(sys.executable, SERVERS / "sdk_http.py", kind, "{port}", folder)
         self.folder = folder
         self.endpoint = f"{self.url}/{'sse' if kind == 'sse' else 'mcp'}"
-
-    def fault(self, **fault):
-        (self.folder / "next.json").write_text(json.dumps(fault))
-        (self.folder / "next.json").replace(self.folder / "fault.json")
 
     def journal(self, event):
         return journal(self.folder, event)

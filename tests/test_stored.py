@@ -8,7 +8,8 @@ import shutil
 import pytest
 
 from crewai_mcp_toolbox import CallFinished, MCPConfig, MCPConnectionError, MCPToolExecutionError, ServerState
-from support import ROOT, SDKServer, run_python
+from scripted_http import ScriptedHTTP
+from support import ROOT, run_python
 
 STORED = ROOT / "tests" / "stored" / "0.1.0"
 
@@ -38,13 +39,13 @@ def test_pickled_values():
 def test_a_token_file_is_used_by_a_pickled_remote_client(tmp_path, monkeypatch):
     shutil.copytree(STORED / "tokens", tmp_path / "tokens")
     monkeypatch.chdir(tmp_path)
-    with SDKServer("http", tmp_path) as proxy:  # the file's name holds the URL, so the server answers as its proxy
-        proxy.fault(status=503)
-        monkeypatch.setenv("http_proxy", proxy.url)
+    with ScriptedHTTP() as proxy:  # the file's name holds the URL, so the server answers as its proxy
+        proxy.on["*"] = lambda request: request.respond(503)
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/mcp"))
         monkeypatch.setenv("no_proxy", "")
         with pytest.raises(MCPConnectionError, match="503"):
             load("clients.pickle")["remote"].start()
-    headers = proxy.journal("request")[0]["headers"]
+    headers = proxy.requests[0]["headers"]
     assert (headers["authorization"], headers["x-team"]) == ("Bearer stored-token", "blue")
 
 

@@ -34,8 +34,11 @@ SECRET = "sk-a-secret-of-the-server"
 TOOLS = {"tools": ["echo", "deleteFile", "get-sum"]}
 ECHO = [("echo", {"n": 1})]
 TALKATIVE = """
-from mcp.server.fastmcp import FastMCP
-server = FastMCP("s", instructions="Ask {input} about {topic} first.")
+try:
+    from mcp.server.mcpserver import MCPServer
+except ImportError:
+    from mcp.server.fastmcp import FastMCP as MCPServer
+server = MCPServer("s", instructions="Ask {input} about {topic} first.")
 server.tool(name="hello")(lambda: "hi")
 server.run()
 """

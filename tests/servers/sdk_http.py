@@ -1,7 +1,4 @@
-"""The SDK's own server over HTTP, behind a layer that misbehaves to order.
-
-Usage: sdk_http.py http|json|sse PORT FOLDER. The fault is FOLDER/fault.json; FOLDER/journal lists what happened.
-"""
+"""The SDK's own server over HTTP. Usage: sdk_http.py http|json|sse PORT FOLDER. FOLDER/journal lists what happened."""
 
 import asyncio
 import json
@@ -9,7 +6,6 @@ import sys
 from pathlib import Path
 
 import uvicorn
-from starlette.responses import Response
 
 try:
     from mcp.server.mcpserver import Context, MCPServer
@@ -63,13 +59,7 @@ async def app(scope, receive, send):
     if scope["type"] == "http":
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}
         note("request", method=scope["method"], query=scope["query_string"].decode(), headers=headers)
-        fault = json.loads((FOLDER / "fault.json").read_text()) if (FOLDER / "fault.json").exists() else {}
-        if fault.get("silent"):
-            await asyncio.sleep(600)
-        if fault and fault.get("path", scope["path"]) == scope["path"]:
-            response = Response(fault.get("body"), fault["status"], fault.get("headers"), fault.get("type"))
-            return await response(scope, receive, send)
     await inner(scope, receive, send)
 
 
-uvicorn.run(app, port=PORT, log_level="critical", ssl_certfile=sys.argv[4] if sys.argv[4:] else None)
+uvicorn.run(app, port=PORT, log_level="critical")
