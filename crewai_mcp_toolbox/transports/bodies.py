@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from typing import cast
 
 import anyio
 import httpx
@@ -29,6 +30,13 @@ def events(response: httpx.Response, limit: int) -> AsyncIterator[ServerSentEven
     """Raises ``TooLarge`` as soon as one event's data passes ``limit``."""
     lines = httpx.Response(200, headers=_EVENT_STREAM, stream=_Lines(response, limit), default_encoding="utf-8-sig")
     return EventSource(lines).aiter_sse()
+
+
+async def read_whole(response: httpx.Response) -> bytes:
+    """Like ``aread``, without httpx's decoders, for which aiohttp has left nothing to do."""
+    if response.is_stream_consumed:  # by an auth
+        return response.content
+    return b"".join([part async for part in cast(httpx.AsyncByteStream, response.stream)])
 
 
 async def read_start(response: httpx.Response) -> bytes:
@@ -59,8 +67,10 @@ class _Lines(httpx.AsyncByteStream):
         async for raw in self._response.aiter_bytes():
             chunk = raw.removeprefix(b"\n") if after_cr else raw
             after_cr = raw.endswith(b"\r")
-            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            *ended, rest = chunk.split(b"\n")
+            # Looking for one byte is far quicker than replacing or splitting, and a large event has no line ends.
+            if b"\r" in chunk:
+                chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            *ended, rest = chunk.split(b"\n") if b"\n" in chunk else [chunk]
             for part in ended:
                 data = self._measure(part)
                 self._data = data if self._length else 0

@@ -28,6 +28,7 @@ from .http_errors import UnusableProxy, causes
 
 _KEEP_ALIVE = 2.0  # under the 5 s of uvicorn and Node, so that we never write to a connection as they close it
 _LONGEST_HEADER = 1 << 16  # bytes
+_ONE_WRITE = 1 << 16  # bytes; a longer body is written in parts, so that the loop can turn meanwhile
 _SOCKS_PORT = 1080
 _DEFAULT_HEADERS = {"accept-encoding": "identity", "user-agent": f"crewai-mcp-toolbox/{__version__}"}
 
@@ -78,7 +79,7 @@ class Network:
                 request.method,
                 yarl.URL(origin + url.raw_path.decode(), encoded=True),
                 headers=request.headers.multi_items(),
-                data=io.BytesIO(body) if body else None,
+                data=io.BytesIO(body) if len(body) > _ONE_WRITE else body or None,
                 allow_redirects=False,
                 trace_request_ctx=progress,
             )

@@ -13,7 +13,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 from ..exceptions import MCPConnectionError
 from . import framing, mcp_headers
 from .base import TOOLS_CHANGED, Exchange, Receiver
-from .bodies import TooLarge, content_type, is_event_stream, read_start
+from .bodies import TooLarge, content_type, is_event_stream, read_start, read_whole
 from .http import HTTPClient
 from .http_errors import NEVER_CONNECTED, is_shortage
 from .oauth import sign_in_pause
@@ -108,7 +108,7 @@ class StreamableTransport(RemoteTransport):
         code = response.status_code
         may_answer = response.is_success or code == 400 or (code == 404 and exchange.stateless)
         whole = may_answer and content_type(response).endswith("json")
-        body = await (response.aread() if whole else read_start(response))
+        body = await (read_whole(response) if whole else read_start(response))
         if not (is_reply := response.is_success and whole and body):
             self._show_failure(response, body)
         if is_reply:
