@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import PrivateAttr
 
 from ..exceptions import MCPToolInputError
-from ..schema import Aliases, Schema, build_model
+from ..schema import Aliases, Schema
+from ..schema.models import build_model
 from ..values.results import ToolSpec
 from ..view import MCPView
 from . import base

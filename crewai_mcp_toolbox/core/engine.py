@@ -4,14 +4,12 @@ import asyncio
 import contextvars
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
-
-import httpx
 
 from ..helpers.log import flush, log
 from ..helpers.threads import Semaphore
@@ -163,7 +161,9 @@ class _WeakSpec:
             if isinstance(auth, OAuth):
                 auth = replace(auth, on_url=self._weak(spec, "target.auth.on_url"))
             elif auth is not None:
-                auth = _AuthFlow(self._weak(spec, "target.auth.async_auth_flow"))
+                from ..transports.http import AuthFlow
+
+                auth = AuthFlow(self._weak(spec, "target.auth.async_auth_flow"))
             target = replace(target, headers=self._weak(spec, "target.headers"), auth=auth)
         callbacks = {name: self._weak(spec, name) for name in ("approve", "on_event", "on_elicit")}
         self.spec = replace(spec, target=target, tailor=(), middleware=(), **callbacks)
@@ -174,14 +174,6 @@ class _WeakSpec:
     def _weak(self, spec: ServerSpec, path: str) -> Any:
         get = attrgetter(path)
         return (lambda *args: get(self.original())(*args)) if callable(get(spec)) else get(spec)
-
-
-class _AuthFlow(httpx.Auth):
-    def __init__(self, flow: Callable[[httpx.Request], AsyncGenerator[httpx.Request, httpx.Response]]) -> None:
-        self._flow = flow
-
-    def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
-        return self._flow(request)
 
 
 def _begin(job: Callable[[], Awaitable[T]], loop: Loop) -> Awaitable[T]:

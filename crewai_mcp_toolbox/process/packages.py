@@ -19,9 +19,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import filelock
-import platformdirs
-
 from ..helpers.threads import in_thread
 from ..settings import Program
 from ..settings.sandbox import Sandbox
@@ -99,6 +96,9 @@ async def fetch(program: Program, request: Request, writable: Sequence[str], run
         return local, None
     if request.tool == "npx":
         request = replace(request, npmrc=_project_npmrc(program, request, writable))
+    import filelock  # these are slow to import, and few servers need them
+    import platformdirs
+
     place = platformdirs.user_cache_path("crewai-mcp-toolbox") / "packages-1" / _digest(program, request)
     place.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not _is_ready(place, request):

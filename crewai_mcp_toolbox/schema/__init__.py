@@ -1,7 +1,6 @@
 """All that is done with a tool's JSON Schema: judging, repairing, typing and showing. No I/O."""
 
 from .document import Schema
-from .models import build_model
 from .repair import fit, meaningful_nulls
 from .shown import Aliases, plain_schema, strict_schema, without_arguments
 from .signatures import signatures
@@ -12,7 +11,6 @@ __all__ = [
     "Aliases",
     "Parameter",
     "Schema",
-    "build_model",
     "fit",
     "meaningful_nulls",
     "parameters",

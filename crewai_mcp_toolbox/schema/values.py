@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeGuard
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+import pydantic  # it imports each member on first use, which a server's launch then need not wait for
 from pydantic_core import to_jsonable_python
 
 from ..helpers.text import shorten
@@ -138,7 +138,7 @@ def without_unset_nulls(arguments: object) -> dict[str, Any] | None:
     """The arguments without the unset fields of Pydantic models that are None. None if they hold no such model."""
     parts = [] if _is_flat(arguments) else [arguments]
     for part in parts:
-        if isinstance(part, BaseModel):
+        if isinstance(part, pydantic.BaseModel):
             return snapshot(arguments, unset_nulls=False)
         if type(part) is not str and isinstance(part, dict | list | tuple):
             parts.extend(part.values() if isinstance(part, dict) else part)
@@ -167,7 +167,7 @@ def _copy(value: Any, nulls: bool, levels: int) -> Any:
         return {_key(key): _copy_at(key, item, nulls, levels - 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_copy_at(index, item, nulls, levels - 1) for index, item in enumerate(value)]
-    if isinstance(value, BaseModel):
+    if isinstance(value, pydantic.BaseModel):
         return _copy(_dumped(value, nulls), nulls, levels)
     raise _NotJSON(f"a Python {type(value).__name__}")
 
@@ -180,7 +180,7 @@ def _copy_at(place: str | int, value: Any, nulls: bool, levels: int) -> Any:
         raise
 
 
-def _dumped(model: BaseModel, nulls: bool) -> Any:
+def _dumped(model: "pydantic.BaseModel", nulls: bool) -> Any:
     """Dump a user's model whole. From a tool's own ``args_schema``, leave out the defaults, which the server has."""
     dump = partial(model.model_dump, by_alias=True, exclude=_left_out(model, nulls), warnings=False)
     return _whole(dump(mode="json"), dump(serialize_as_any=True))
@@ -188,7 +188,7 @@ def _dumped(model: BaseModel, nulls: bool) -> Any:
 
 def _left_out(value: Any, nulls: bool) -> Any:
     """Pydantic's ``exclude`` for the unset fields that are not to be sent, at any depth."""
-    if isinstance(value, BaseModel):
+    if isinstance(value, pydantic.BaseModel):
         ours = type(value).__module__.startswith(f"{__package__}.")
         unset = {
             name
@@ -202,7 +202,7 @@ def _left_out(value: Any, nulls: bool) -> Any:
 
 def _whole(written: Any, held: Any) -> Any:
     """Catch what Pydantic's dump loses. It writes a secret as stars and NaN as null, and omits a subclass's fields."""
-    if isinstance(held, Secret | SecretStr | SecretBytes) and written == str(held) != "":
+    if isinstance(held, pydantic.Secret | pydantic.SecretStr | pydantic.SecretBytes) and written == str(held) != "":
         raise _NotJSON("a secret, which would be sent as stars. Pass its get_secret_value()")
     if isinstance(held, float) and not math.isfinite(held) and not isinstance(written, str):
         raise _NotJSON(repr(held))

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ValidationError
 
 from ..exceptions import MCPConfigError
 from ..helpers.redaction import Redactor
@@ -27,36 +27,10 @@ Lock = dict[str, Record]
 _REMEDY = "Restore it, or write it again with `crewai-mcp lock` and review it."
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
-
-
-class _Tool(_Strict):
-    description: str = ""
-    title: str | None = None
-    inputSchema: dict[str, Any]
-    outputSchema: dict[str, Any] | None = None
-    annotations: dict[str, Any] = {}
-    meta: dict[str, Any] = {}  # only what says whether the model may see the tool
-
-
-class _Server(_Strict):
-    prefix: str
-    instructions: str
-    capabilities: list[str]
-    masked: bool = False  # a secret or a path was taken out, so this cannot stand in for the server's own listing
-    tools: dict[str, _Tool]
-
-
-class _File(_Strict):
-    """The format. A change to it needs a new version, and a migration from this one."""
-
-    version: int
-    servers: dict[str, _Server]
-
-
 def read_lock(path: object) -> Lock:
     """Raises MCPConfigError if the file is missing, corrupt or of a later version."""
+    from .lock_format import LockFile
+
     if not isinstance(path, str | os.PathLike):
         raise MCPConfigError(f"lock must be the path of a lock file, not {type(path).__name__}.")
     where = f"The lock file {os.fspath(path)!r}"
@@ -79,7 +53,7 @@ def read_lock(path: object) -> Lock:
     if version != VERSION:
         raise MCPConfigError(f"{where} is corrupt: it has no known version. {_REMEDY}")
     try:
-        _File.model_validate(document)
+        LockFile.model_validate(document)
     except ValidationError as error:
         fault = error.errors()[0]
         raise MCPConfigError(f"{where} is corrupt at {path_text(fault['loc'])}: {fault['msg']}. {_REMEDY}") from None

@@ -3,9 +3,7 @@
 import os
 import ssl
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypedDict
-
-import httpx
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from ..exceptions import MCPConfigError
 from ..helpers.text import suggest
@@ -20,6 +18,9 @@ from .restrictions import Restriction
 from .spec import Callback, Program, Remote, ServerSpec, Setup
 from .targets import default_name, flag, is_url, layered, read_program, read_remote
 from .views import Tailor, read_middleware, read_patterns, read_tailor
+
+if TYPE_CHECKING:
+    import httpx
 
 _Env = Mapping[str, str | None]
 _MOST_REPLICAS = 1024
@@ -36,7 +37,7 @@ class Options(TypedDict, total=False):
     url: str | None
     transport: str | None
     headers: Mapping[str, str] | Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]] | None
-    auth: httpx.Auth | OAuth | None
+    auth: "httpx.Auth | OAuth | None"
     verify: bool | str | os.PathLike[str] | ssl.SSLContext
     servers: Mapping[str, Mapping[str, Any] | str | CrewAIServer] | None
     name: str | None

@@ -6,9 +6,7 @@ import ssl
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
-
-import httpx
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..helpers.log import alert
 from ..helpers.redaction import Redactor, argument_secrets, safe_url, secrets_in, url_secrets
@@ -20,6 +18,9 @@ from .portable import blank_arguments
 from .restrictions import Restriction
 from .sandbox import Sandbox
 from .views import Rule
+
+if TYPE_CHECKING:
+    import httpx
 
 Callback = Callable[[Any], Any]
 
@@ -44,7 +45,7 @@ class Remote:
     url: str = field(repr=False)
     transport: str | None
     headers: Mapping[str, str] | Callable[[], Any] = field(repr=False)
-    auth: httpx.Auth | OAuth | None = field(repr=False)
+    auth: "httpx.Auth | OAuth | None" = field(repr=False)
     verify: bool | str | ssl.SSLContext
 
 

@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
 
-import httpx
-
 from ..exceptions import MCPConfigError
 from .auth import OAuth
 from .portable import blank_arguments
@@ -131,6 +129,8 @@ def flag(options: Mapping[str, Any], key: str, default: bool = False) -> bool:
 
 
 def read_remote(options: Mapping[str, Any]) -> Remote:
+    import httpx  # it is slow to import, and a stdio server's launch should not wait for it
+
     url = as_text("url", options["url"]).strip()
     try:
         parsed = httpx.URL(url)
@@ -169,6 +169,8 @@ def check_headers(headers: object) -> dict[str, str]:
 def default_name(target: Program | Remote) -> str:
     """The host, or the package, script or program that is run."""
     if isinstance(target, Remote):
+        import httpx
+
         return httpx.URL(target.url).host
     program = PureWindowsPath(target.executable).name.removesuffix(".exe").removesuffix(".cmd")
     first = next((word for word in target.args if word not in ("-y", "--yes", "-m", "-u", "run")), "-")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,7 @@ from .http_errors import Failures
 if TYPE_CHECKING:
     from .network import Network
 
-__all__ = ["HTTPClient", "TooLarge", "fetch", "tls_context"]
+__all__ = ["AuthFlow", "HTTPClient", "TooLarge", "fetch", "tls_context"]
 
 Headers = Mapping[str, str]
 
@@ -61,6 +61,16 @@ async def fetch(request: httpx.Request, tls: ssl.SSLContext, *, seconds: float, 
             async with contextlib.aclosing(await network.send(request)) as response:
                 await response.aread()
                 return response
+
+
+class AuthFlow(httpx.Auth):
+    """An auth made of a function, which may hold the user's own auth weakly."""
+
+    def __init__(self, flow: Callable[[httpx.Request], AsyncGenerator[httpx.Request, httpx.Response]]) -> None:
+        self._flow = flow
+
+    def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        return self._flow(request)
 
 
 class HTTPClient:

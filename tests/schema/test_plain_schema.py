@@ -5,7 +5,8 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from crewai_mcp_toolbox.schema import Aliases, Schema, build_model, plain_schema, strict_schema
+from crewai_mcp_toolbox.schema import Aliases, Schema, plain_schema, strict_schema
+from crewai_mcp_toolbox.schema.models import build_model
 
 INT, TEXT, NULL = {"type": "integer"}, {"type": "string"}, {"type": "null"}
 

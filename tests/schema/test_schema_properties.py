@@ -7,7 +7,8 @@ import pytest
 from jsonschema import Draft7Validator, Draft202012Validator
 
 from crewai_mcp_toolbox import MCPToolInputError
-from crewai_mcp_toolbox.schema import Schema, build_model, fit, strict_schema
+from crewai_mcp_toolbox.schema import Schema, fit, strict_schema
+from crewai_mcp_toolbox.schema.models import build_model
 
 NAMES = ["a", "b", "from", "_id", "self", "model_config", "x-y", "type", "properties"]
 SCALARS = [None, True, False, 0, 1, 7, -3, 2.5, 4.0, "", "a", "abc", "5", "true", "{}"]

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from crewai_mcp_toolbox.schema import (
     Schema,
-    build_model,
     fit,
     meaningful_nulls,
     patterns,
@@ -18,6 +17,7 @@ from crewai_mcp_toolbox.schema import (
     snapshot,
     strict_schema,
 )
+from crewai_mcp_toolbox.schema.models import build_model
 
 DRAFT7 = "http://json-schema.org/draft-07/schema#"
 INT, TEXT = {"type": "integer"}, {"type": "string"}

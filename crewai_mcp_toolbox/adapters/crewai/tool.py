@@ -24,7 +24,8 @@ from ...exceptions import (
     MCPToolNotFoundError,
 )
 from ...runtime.dispatch import is_pause
-from ...schema import Aliases, Schema, build_model, parameters, strict_schema
+from ...schema import Aliases, Schema, parameters, strict_schema
+from ...schema.models import build_model
 from ...values.results import ToolResult, ToolSpec
 from ...view import MCPView
 from .. import base
