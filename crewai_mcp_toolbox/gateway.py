@@ -52,7 +52,8 @@ class Gateway:
         """``real`` has the servers' tools as this view shows them. ``steps`` lead from the client to the view."""
         self.lifecycle, self.real, self.parent, self.steps = lifecycle, real, parent, steps
         self._searching = next((step for step in steps if isinstance(step, Searching)), None)
-        self.finder = Finder(ModelTools(real), self._searching.embed if self._searching else None)
+        for_model = parent.finder.source if parent is not None and parent.real is real else ModelTools(real)
+        self.finder: Finder = Finder(for_model, self._searching.embed if self._searching else None)
         self.results: ResultStore = ResultStore() if parent is None else parent.results
         self.source = self._topped(real if self._searching is None else self.finder.source)
         self.id = secrets.token_hex(8)  # by which a checkpoint names this view

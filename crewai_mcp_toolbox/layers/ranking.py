@@ -7,7 +7,8 @@ import math
 import re
 import threading
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ import Stemmer
 from ..values.results import ToolSpec
 
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"(?P<cjk>[{_CJK}]+)|[^\W_{_CJK}]+")
+_IS_CJK = re.compile(f"[{_CJK}]")
+_WORD = re.compile(rf"[{_CJK}]+|[^\W_{_CJK}]+")
 _CASE_CHANGE = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 # Not up, down, off and out, which tell scroll_up from scroll_down.
 _STOP_WORDS = frozenset(
@@ -160,17 +162,15 @@ def _weighted_words(spec: ToolSpec) -> dict[str, float]:
 
 
 def _words(text: str) -> list[str]:
-    words = [word for word in _split(text[:_LONGEST]) if word not in _STOP_WORDS]
+    return [stem for word in _WORD.findall(unicodedata.normalize("NFKC", text[:_LONGEST])) for stem in _stems(word)]
+
+
+@lru_cache(maxsize=32_768)
+def _stems(word: str) -> list[str]:
+    if _IS_CJK.match(word):  # written without spaces, so each pair of characters is a word
+        return [word[at : at + 2] for at in range(max(1, len(word) - 1))]
+    parts = _CASE_CHANGE.split(word)
+    folded = map(str.casefold, parts if len(parts) == 1 else [*parts, word])  # GitHub is github too
     with _stemming:
-        stems: list[str] = _stemmer.stemWords(words)
+        stems: list[str] = _stemmer.stemWords([part for part in folded if part not in _STOP_WORDS])
     return stems
-
-
-def _split(text: str) -> Iterator[str]:
-    for found in _WORD.finditer(unicodedata.normalize("NFKC", text)):
-        word = found[0]
-        if found["cjk"]:  # written without spaces, so each pair of characters is a word
-            yield from (word[at : at + 2] for at in range(max(1, len(word) - 1)))
-        else:
-            parts = [word] if word.islower() else _CASE_CHANGE.split(word)
-            yield from map(str.casefold, parts if len(parts) == 1 else [*parts, word])  # GitHub is github too

@@ -1,6 +1,7 @@
 """Finds tools by words, and stands two tools in for a large catalog."""
 
 import json
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,9 @@ _CALL = own_tool(
     ["name"],
 )
 
+# A program may make a new searchable view for each task, and views of the same tools share one catalog.
+_indexes: "weakref.WeakKeyDictionary[Catalog, Index]" = weakref.WeakKeyDictionary()
+
 
 class Finder:
     """Searches a source's tools. Its index is built at first use, and again when the catalog has changed."""
@@ -49,7 +53,7 @@ class Finder:
         catalog, built = self.source.catalog(), self._built
         if built is None or built[0] is not catalog:
             specs = [tool.spec for tool in catalog.tools.values()]
-            index = await caller.compute(_index, specs)
+            index = _indexes[catalog] = _indexes.get(catalog) or await caller.compute(_index, specs)
             self._built = built = (catalog, index, await self._matrix(specs, caller))
         _, index, matrix = built
         nearness = None if matrix is None else matrix @ (await self._embedded([query], caller))[0]

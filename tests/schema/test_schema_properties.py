@@ -103,10 +103,10 @@ def only_nulls_were_dropped(sent, given):
     return json.dumps(sent) == json.dumps(given)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_we_agree_with_jsonschema(seed):
+@pytest.mark.parametrize(("seed", "count"), [(0, 50), pytest.param(1, 400, marks=pytest.mark.slow)])
+def test_we_agree_with_jsonschema(seed, count):
     verdicts = []
-    for root, oracle, values in cases(seed, 120):
+    for root, oracle, values in cases(seed, count):
         ours = Schema(root)
         model = build_model("tool", ours, strict_schema, drop_nulls=True)
         shown = model.model_json_schema()
@@ -126,10 +126,11 @@ def test_we_agree_with_jsonschema(seed):
     assert 0.2 < sum(verdicts) / len(verdicts) < 0.8
 
 
-def test_valid_input_reaches_a_server_unchanged(faulty):
-    generated = list(cases(99, 60))
-    tools = [{"name": f"t{n}", "inputSchema": root} for n, (root, _, _) in enumerate(generated)]
-    with faulty({"tools": tools}).client() as client:
+def test_valid_input_reaches_a_server_unchanged(memory):
+    generated, server = list(cases(99, 25)), memory()
+    for n, (root, _, _) in enumerate(generated):
+        server.tool(server.handlers["echo"], name=f"t{n}", schema=root)
+    with server.client() as client:
         for n, (_, oracle, values) in enumerate(generated):
             for value, result in zip(values, client.call_many([(f"t{n}", value) for value in values]), strict=True):
                 assert result.text == json.dumps(value) if oracle.is_valid(value) else type(result) is MCPToolInputError

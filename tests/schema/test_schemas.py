@@ -107,7 +107,7 @@ def test_any_property_name_works():
         "string",
     ],
 )
-def test_a_broken_part_warns_once_and_the_rest_is_still_judged(broken, faulty, caplog):
+def test_a_broken_part_warns_once_and_the_rest_is_still_judged(broken, memory, caplog):
     raw = {**obj(odd=broken, n=INT), "$defs": {"Odd": {"pattern": "["}}}
     with faulty({"tools": [{"name": "t", "inputSchema": raw}]}).client() as client:
         client.restart()

@@ -3,6 +3,7 @@
 import pytest
 
 from crewai_mcp_toolbox import ToolSpec
+from crewai_mcp_toolbox.layers import ranking
 from crewai_mcp_toolbox.layers.ranking import Index
 
 DESCRIPTIONS = {
@@ -36,3 +37,15 @@ DESCRIPTIONS = {
 def test_a_value_counts_by_its_kind_more_than_by_its_words(task, best):
     index = Index([ToolSpec(name, "s", words) for name, words in DESCRIPTIONS.items()])
     assert index.search(task, 1)[0].name == best
+
+
+def test_searchable_views_of_the_same_tools_share_one_index(memory, monkeypatch):
+    built, server = [], memory()
+    monkeypatch.setattr(ranking, "Index", lambda specs: built.append(len(specs)) or Index(specs))
+    with server.client() as client:
+        for limit in (1, 2):
+            assert client.searchable(limit=limit).search_tools("echo")[0].name == "echo"
+        server.remove_tool("echo")
+        client.list_tools(refresh=True)
+        assert client.searchable().search_tools("echo") == []
+    assert built == [3, 2]
