@@ -109,7 +109,9 @@ def test_any_property_name_works():
 )
 def test_a_broken_part_warns_once_and_the_rest_is_still_judged(broken, memory, caplog):
     raw = {**obj(odd=broken, n=INT), "$defs": {"Odd": {"pattern": "["}}}
-    with faulty({"tools": [{"name": "t", "inputSchema": raw}]}).client() as client:
+    server = memory()
+    server.tool(server.handlers["echo"], name="t", schema=raw)
+    with server.client() as client:
         client.restart()
         good, bad = client.call_many([("t", {"odd": "é"}), ("t", {"n": "x"})])
     assert json.loads(good.text) == {"odd": "é"} and "n: expected integer" in str(bad)
