@@ -1,4 +1,4 @@
-"""The crewai-mcp command, run as a user runs it."""
+"""The crewai-mcp command, with real servers. It gets a process of its own only where that is the subject."""
 
 import base64
 import json
@@ -9,7 +9,9 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
+from crewai_mcp_toolbox.cli.app import app
 from crewai_mcp_toolbox.cli.arguments import from_words
 from crewai_mcp_toolbox.cli.options import Common, _header
 from crewai_mcp_toolbox.cli.output import Output, indented_json, printable
@@ -40,12 +42,10 @@ ORDER = {
 
 
 def cli(*words, code=0, stdin="", env=None):
-    env = {**os.environ, **(env or {})}
-    command, encoding = [*COMMAND, *map(str, words)], env.get("PYTHONIOENCODING")
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, encoding=encoding, env=env)
-    assert done.returncode == code, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr
-    return done
+    """Runs the command in this process, which saves a second each time."""
+    result = CliRunner().invoke(app, list(map(str, words)), input=stdin, env=env, catch_exceptions=False)
+    assert result.exit_code == code, result.stdout + result.stderr
+    return result
 
 
 def servers_of(**options):
@@ -80,8 +80,7 @@ def test_the_installed_command_calls_a_tool_without_crewai():
     assert "crewai" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
-def test_list_and_args_read_the_schema_and_call_nothing(faulty, monkeypatch):
-    monkeypatch.setenv("PYTHONIOENCODING", "utf-8")  # in a Windows code page, tables get bars between their columns
+def test_list_and_args_read_the_schema_and_call_nothing(faulty):
     server = faulty({"tools": [ORDER]})
     assert row(cli(*on(server), "list").stdout, "order").endswith(
         "zip, [count], [gift], [note], [limit], [items] Place an order."

@@ -2,7 +2,6 @@
 
 import json
 
-import pytest
 from test_cli import cli, on, write_config
 
 from crewai_mcp_toolbox import MCPClient
@@ -11,7 +10,6 @@ READ = {"name": "read", "description": "Read a note."}
 SEND = {"name": "send", "description": "Send an email."}
 
 
-@pytest.mark.slow
 def test_lock_records_the_servers_and_check_shows_what_changed(faulty, tmp_path, monkeypatch):
     a, b = faulty({"tools": [READ]}), faulty({"tools": [SEND]})
     config, lock = write_config(tmp_path, a=a.entry, b=b.entry), tmp_path / "mcp.lock.json"

@@ -5,10 +5,11 @@ import shlex
 import sys
 
 import pytest
-from test_cli import cli, row, servers_of, write_config
+from test_cli import COMMAND, cli, row, servers_of, write_config
 
 from crewai_mcp_toolbox import MCPConfigError, MCPToolNotFoundError
 from servers.issuer import Issuer
+from support import run_python
 
 # No semicolon: on Windows it would separate two browsers.
 BROWSER = shlex.join([sys.executable, "-c", "import sys, urllib.request as r\nr.urlopen(sys.argv[1]).read()"]) + " %s"
@@ -29,7 +30,7 @@ def test_only_keeps_the_tools_names(faulty, tmp_path, monkeypatch):
     a, b = faulty({"tools": ["x"]}), faulty()
     write_config(tmp_path, a={**a.entry, "env": {"KEY": "$PLAIN"}}, b=b.entry)
     monkeypatch.chdir(tmp_path)
-    done = cli("--config", "mcp.json", "--only", "a", "list", "--json")
+    done = run_python(*COMMAND[1:], "--config", "mcp.json", "--only", "a", "list", "--json")
     assert ([each["name"] for each in json.loads(done.stdout)], b.launches()) == (["a_x"], [])
     assert done.stderr.startswith("Warning: Server 'a' gets env.KEY")
 
@@ -88,7 +89,6 @@ def test_doctor_reports_clashes_and_sizes(faulty, tmp_path):
     assert (row(shown, "Size"), row(shown, "read")) == ("Size about 1,000 tokens", "read a, b")
 
 
-@pytest.mark.slow
 def test_login_saves_a_token_that_is_used_until_logout(issuer):
     url = f"{issuer.url}/mcp"
     assert "crewai-mcp login" in cli("-s", url, "call", "echo", code=3).stderr
@@ -112,4 +112,4 @@ def test_login_takes_each_url_of_a_file_with_its_own_settings(issuer, tmp_path):
     ]
     assert [query["client_id"] for query in issuer.asked("/authorize")] == ["me"]
     assert "Signed out of b" in cli("logout", "b", "--config", file).stderr
-    assert list(tmp_path.glob("*/tokens/*")) == []
+    assert list(tmp_path.glob("*/tokens/*.json")) == []

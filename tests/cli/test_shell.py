@@ -8,6 +8,7 @@ import sys
 import uuid
 
 import pytest
+from test_cli import cli
 
 from crewai_mcp_toolbox.cli.arguments import from_line
 from crewai_mcp_toolbox.cli.shell import understand
@@ -101,9 +102,8 @@ def test_a_pipe_keeps_one_server_and_goes_on_after_errors(faulty):
 def test_json_is_one_line_for_each_answer_across_a_crash_and_a_restart(faulty):
     server = faulty({"tools": ["echo", "crash"]})
     lines = "what tools are available\ncrash\necho, a=1\nstatus\nrestart\n"
-    done = subprocess.run([*shell_on(server), "--json"], input=lines, capture_output=True, text=True)
+    done = cli(*shell_on(server)[3:], "--json", stdin=lines, code=3)
     tools, echoed, [respawned], [restarted] = map(json.loads, done.stdout.splitlines())
-    assert done.returncode == 3
     assert [tool["name"] for tool in tools] == ["echo", "crash"]
     assert echoed["text"] == '{"a": "1"}'
     assert (respawned["respawns"], restarted["state"]) == (1, "READY")
