@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypedDict
 
 from typing_extensions import Self
 
@@ -70,6 +70,32 @@ class MCPConfig(_Checked):
             vars(self)["tool_execution_timeout"] = max(self.tool_execution_timeout, self.per_call_timeout + margin)
         elif "per_call_timeout" not in given:
             vars(self)["per_call_timeout"] = max(self.per_call_timeout, self.tool_execution_timeout)
+
+
+class ConfigKeys(TypedDict, total=False):
+    """The same settings as a dict, so that a type checker sees a mistyped key."""
+
+    worker_startup_timeout: float
+    per_call_timeout: float
+    tool_execution_timeout: float
+    batch_execution_timeout: float
+    health_check_interval: float | None
+    health_check_timeout: float
+    max_respawns: int
+    respawn_window: float | None
+    shutdown_timeout: float
+    max_message_bytes: int
+    max_result_chars: int | None
+    send_nulls: bool
+    protocol_version: str | None
+    strict_schemas: bool
+    max_images: int
+    page_chars: int | None
+    idle_timeout: float | None
+    max_concurrency: int | None
+    max_memory_bytes: int | None
+    parallel_writes: bool
+    mask_secrets: bool
 
 
 def given_settings(config: object) -> dict[str, Any]:

@@ -44,6 +44,7 @@ class ConfigFile:
             if not self.entries:
                 raise MCPConfigError("no server is enabled. Add one, or take away what disables or excludes one.")
             self._host.warn_of_unknown_servers(entries)
+            self.lock = self._lock()
 
     def prefixes(self) -> dict[str, str]:
         """Each enabled server's name, and what its tools' names begin with where code gives no ``prefix``."""
@@ -92,8 +93,18 @@ class ConfigFile:
                 if options.get("prefix") is None:
                     servers[name].setdefault("prefix", prefixes[name])
             cwd = options.get("cwd") or self._host.project
-            setup = read_options(None, None, {**options, "cwd": cwd, "servers": servers})
+            lock = self.lock if options.get("lock") is None else options["lock"]
+            setup = read_options(None, None, {**options, "cwd": cwd, "lock": lock, "servers": servers})
             return replace(setup, tailor=(*self._rules(), *setup.tailor))
+
+    def _lock(self) -> str | None:
+        """The path of the lock file that the file names."""
+        given = self._host.document.get("lock")
+        if given is None or is_entry(given):
+            return None
+        if not isinstance(given, str):
+            raise MCPConfigError('lock must be the path of a lock file, such as "mcp.lock.json".')
+        return str(self._host.variables("", self._answers).path(given, "lock"))
 
     def _rules(self) -> tuple[Rule, ...]:
         """The file's ``tailor`` for all servers."""

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -53,6 +54,8 @@ def repeated(value: object) -> list[str]:
 
 def parse_document(text: str, path: Path) -> dict[str, Any]:
     """Fractions come back as Decimal, so that the 3.10 in an argument does not turn into 3.1."""
+    if path.suffix.lower() in (".yaml", ".yml") and not text.lstrip().startswith("{"):
+        raise MCPConfigError('the file is YAML, which is not read. Copy its servers to JSON: {"mcpServers": {...}}.')
     document = _parse_toml(text) if path.suffix.lower() == ".toml" else _parse_json(text)
     if not isinstance(document, dict):
         raise MCPConfigError('the file should hold an object, such as {"mcpServers": {...}}.')
@@ -75,7 +78,10 @@ def _parse_toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text, parse_float=Decimal)
     except (ValueError, ArithmeticError) as error:
-        raise MCPConfigError(f"bad TOML: {error}. Look there for a missing quote or a single backslash.") from None
+        found = re.search(r"at line (\d+), column (\d+)", str(error))
+        rest = text.split("\n")[int(found[1]) - 1][int(found[2]) - 1 :] if found else ""
+        advice = _odd_character(rest) or "Look there for a missing quote or a single backslash"
+        raise MCPConfigError(f"bad TOML: {error}. {advice}.") from None
 
 
 def _parse_json(text: str) -> Any:
@@ -88,12 +94,20 @@ def _parse_json(text: str) -> Any:
     except ValueError as error:
         if not (found := re.match(r"Parse error at offset (\d+): (.*?)\.?$", str(error))):
             raise MCPConfigError(f"bad JSON: {error}") from None
-        lines = text.encode()[: int(found[1])].decode(errors="ignore").split("\n")
-        advice = "Look there for a missing comma, double quote or bracket"
+        before = text.encode()[: int(found[1])].decode(errors="ignore")
+        lines = before.split("\n")
+        advice = _odd_character(text[len(before) :]) or "Look there for a missing comma, double quote or bracket"
         if "escape" in found[2]:
             advice = "That is a single backslash: double it, or use / in paths"
         place = f"line {len(lines)}, column {len(lines[-1]) + 1}"
         raise MCPConfigError(f"bad JSON at {place}: {found[2]}. {advice}.") from None
+
+
+def _odd_character(rest: str) -> str | None:
+    """Text that was copied from a web page has no-break spaces and curly quotes, which look like the right ones."""
+    if rest[:1].isascii():
+        return None
+    return f"There is a {unicodedata.name(rest[0], 'character').lower()} (U+{ord(rest[0]):04X}). Type it anew"
 
 
 def nearest(key: str, known: Sequence[str]) -> str | None:

@@ -10,7 +10,7 @@ from ..helpers.text import suggest
 from ..values.events import Elicitation, Event, ToolCall
 from ..values.results import ToolResult
 from .auth import OAuth
-from .config import MCPConfig, given_settings
+from .config import ConfigKeys, MCPConfig, given_settings
 from .crewai_servers import CrewAIServer, ToolFilter, is_crewai_server, unfolded
 from .documents import errors_in
 from .lock_file import read_lock
@@ -54,7 +54,7 @@ class Options(TypedDict, total=False):
     on_elicit: Callable[[Elicitation], Mapping[str, Any] | Awaitable[Mapping[str, Any] | None] | None] | None
     lock: str | os.PathLike[str] | None
     lazy: bool
-    config: MCPConfig | Mapping[str, Any] | None
+    config: MCPConfig | ConfigKeys | None
 
 
 KEYS = ("command", "args", *Options.__annotations__)

@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from crewai_mcp_toolbox import MCPClient, MCPConfigError
+from crewai_mcp_toolbox import MCPClient, MCPConfig, MCPConfigError
 from crewai_mcp_toolbox.settings import read_file
+from crewai_mcp_toolbox.settings.config import ConfigKeys
 
 ENTRY = '{"a": {"command": "run", "args": ["é", "http://x/*y*/"]}}'
 
@@ -41,11 +42,11 @@ def test_values_variables_and_paths(read, tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("export FILED='a$b'\r\nBOTH=file\n", encoding="utf-16")
     text = r"""{"servers": {
         "a": {"type": "stdio", "command": "C:\\Program Files\\nodejs\\npx.cmd", "cwd": "sub", "envFile": ".env",
-              "args": [3.10, 8080, true, "~/x", "${SET}", "${env:FILED}", "${UNSET:-${workspaceFolder}}", "$PLAIN"],
+              "args": [3.10, 8080, true, "~/x", "${env:SET}", "${env:FILED}", "${env:UNSET:-${workspaceFolder}}", "$PLAIN"],
               "env": {"BOTH": false, "N": 1, "GONE": null}, "config": {"per_call_timeout": 1.5},
               "alwaysAllow": [], "autoApprove": [], "timeout": 60, "description": "", "dev": {}},
         "off": {"disabled": true, "command": "${input:never}"},
-        "web": {"type": "streamable-http", "url": "http://127.0.0.1/mcp", "headers": {"K": "${SET}"}}}}"""
+        "web": {"type": "streamable-http", "url": "http://127.0.0.1/mcp", "headers": {"K": "${env:SET}"}}}}"""
     a, web = read(text, name=".vscode/mcp.json", env={"SHARED": "1"}, config={"max_respawns": 9})
     assert (a.target.executable, a.target.cwd) == (r"C:\Program Files\nodejs\npx.cmd", str(tmp_path / "sub"))
     home = os.path.expanduser("~/x")
@@ -67,6 +68,11 @@ def test_values_variables_and_paths(read, tmp_path, monkeypatch):
         ('{"a": {"command": "x", "env": {"K": "1", "K": "2"}}}', "'a'.*'env.K' is given twice"),
         ('{"mcpServer": {"a": {"command": "x"}}}', "Did you mean 'mcpServers'"),
         pytest.param('{"a": {"command": "x", "config": %s}}' % ("[" * 990 + "]" * 990), "nested too deeply", id="deep"),
+        ('{"a":\u00a0{"command": "x"}}', "column 6.*no-break space"),
+        ('{"é": {\u201ccommand\u201d: "x"}}', "column 8.*left double quotation mark"),
+        ({"a": {"command": "x", "lock": "mcp.lock.json"}}, "Move it to the top"),
+        ({"a": {"command": "x"}, "lock": True}, "lock must be the path"),
+        ({"a": {"command": "x"}, "lock": "gone.json"}, "lock file .* cannot be read"),
         ('{"command": "x"}', "needs a name"),
         ({"a": {"comand": "x"}}, "'a'.*'comand'. Did you mean 'command'"),
         ({"a": {"command": "x", "evn": {}}}, "Did you mean 'env'"),
@@ -92,3 +98,16 @@ def test_nothing_starts_until_the_whole_file_is_understood(faulty, tmp_path):
     path.write_text(json.dumps({"good": server.entry}))
     with MCPClient.from_file(path) as client:
         assert json.loads(client.call_tool("env").text)["cwd"] == str(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "project"),
+    [(".newhost/mcp.json", "."), (".newhost/mcp/servers.json", "."), (".trees/branch/mcp.json", ".trees/branch")],
+)
+def test_paths_start_above_any_hosts_dot_folder(read, tmp_path, name, project):
+    (tmp_path / name).parent.mkdir(parents=True)
+    assert read(ENTRY, name=name)[0].target.cwd == str(tmp_path / project)
+
+
+def test_a_type_checker_is_told_of_every_config_key():
+    assert ConfigKeys.__annotations__ == MCPConfig.__annotations__

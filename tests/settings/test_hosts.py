@@ -79,7 +79,8 @@ def test_each_hosts_file_gives_the_same_servers_however_it_is_saved(save, tmp_pa
     text = (SAMPLES / sample).read_text(encoding="utf-8")
     notes, wiki = servers = read_file(save(text, place), {}, {"token": "t0ken"}).servers
     program, remote = notes.target, wiki.target
-    assert (program.executable, program.args, program.env) == ("node", ("notes.js", "café"), {"TOKEN": "t0ken"})
+    env = {"TOKEN": "t0ken"} | ({"CLAUDE_PROJECT_DIR": str(tmp_path)} if place == ".mcp.json" else {})
+    assert (program.executable, program.args, program.env) == ("node", ("notes.js", "café"), env)
     assert (program.cwd, allowed(notes), notes.config.per_call_timeout) == (str(tmp_path), tools, timeout)
     assert (remote.url, remote.headers, remote.auth) == (URL, {"Authorization": "Bearer t0ken"}, auth)
     assert (wiki.prefix, allowed(wiki), wiki.config.per_call_timeout, caplog.text) == ("wiki_", TOOLS, 60, "")
@@ -122,6 +123,50 @@ def test_claude_codes_credentials_reach_no_remote_server(one, monkeypatch, caplo
     assert (remote.url, remote.headers) == (f"{URL}?k=", {"K": "t0ken"})
     assert f"headers.K gets nothing for {name}" in caplog.text
     assert one({"env": {"K": text}}, ".mcp.json").target.env["K"] == "me:secret@proxy"
+
+
+def test_vs_codes_variables(one, save, tmp_path, caplog):
+    save({"python.path": "python3"}, ".vscode/settings.json")
+    folders = ["${workspaceRoot}", "${cwd}", f"${{workspaceFolder:{tmp_path.name}}}"]
+    unknown = ["echo ${line%.*} ${NOT_SET:-x}", "${NOTES_TOKEN}"]
+    args = [*folders, "${config:python.path}", "[${env:NOT_SET}]", *unknown]
+    assert one({"args": args}, ".vscode/mcp.json").target.args == (*[str(tmp_path)] * 3, "python3", "[]", *unknown)
+    assert ["args[4]" in caplog.messages[0], "args[6]" in caplog.messages[1], len(caplog.messages)] == [True, True, 2]
+
+
+def test_claude_codes_defaults_and_folders(one, tmp_path, monkeypatch):
+    monkeypatch.setenv("EMPTY", "")
+    (tmp_path / ".claude-plugin").mkdir()
+    entry = {"args": ["[${EMPTY:-on}]", "${NOT_SET:-on}", "${CLAUDE_PROJECT_DIR:-.}", "${CLAUDE_PLUGIN_ROOT}"]}
+    assert one(entry, ".mcp.json").target.args == ("[]", "on", str(tmp_path), str(tmp_path))
+    assert one({"args": entry["args"][:1]}).target.args == ("[on]",)
+
+
+def test_copilots_args_see_the_entrys_own_env(one, monkeypatch):
+    monkeypatch.setenv("COPILOT_MCP_KEY", "k")
+    env = {"HOST": "shop", "KEY": "COPILOT_MCP_KEY", "TOKEN": "$NOTES_TOKEN"}
+    entry = {"type": "local", "tools": ["*"], "args": ["--host=$HOST", "${KEY}:$TOKEN"], "env": env}
+    assert one(entry).target.args == ("--host=shop", "k:t0ken")
+
+
+def test_a_gemini_extensions_folder_and_settings(save, tmp_path, caplog):
+    save("REGION=eu\nOTHER=1", "notes/.env")
+    settings = [{"envVar": name} for name in ("NOTES_TOKEN", "REGION", "NOT_SET")]
+    entry = {"command": "run", "args": ["${extensionPath}${/}a.js", "${workspacePath}", "$REGION"]}
+    file = save({"settings": settings, "mcpServers": {"a": entry}}, "notes/gemini-extension.json")
+    program = read_file(file, {}).servers[0].target
+    assert program.args == (str(tmp_path / "notes" / "a.js"), str(Path.cwd()), "eu")
+    assert program.env == {"NOTES_TOKEN": "t0ken", "REGION": "eu"} and "NOT_SET has no value" in caplog.text
+
+
+def test_opencodes_nested_layout_and_its_timeouts(save):
+    run = {"type": "local", "command": ["run"]}
+    servers = {"a": run, "b": run | {"timeout": {"execution": 9000, "catalog": 1000}}, "off": {"disabled": True}}
+    document = {"mcp": {"timeout": {"startup": 5000, "execution": 300000}, "servers": servers, "old": run}}
+    specs = read_file(save(document), {}).servers
+    limits = {spec.name: (spec.config.worker_startup_timeout, spec.config.per_call_timeout) for spec in specs}
+    assert limits == {"a": (5, 300), "b": (6, 9), "old": (5, 300)}
+    assert [spec.name for spec in read_file(save({"mcp": {"servers": run}}), {}).servers] == ["servers"]
 
 
 def test_codex_names_its_variables_and_expands_no_text(save):
@@ -194,7 +239,7 @@ def test_tailor_passes_through_as_json_with_variables_in_its_pins(faulty, save, 
 @pytest.mark.parametrize(
     ("entry", "words"),
     [
-        ({"lock": "mcp.lock.json"}, "lock of server 'a' is ignored"),
+        ({"lazy": True}, "lazy of server 'a' is ignored"),
         ({"restrictions": [[None, []]]}, "only in code"),
         ({"tools": []}, "has no tools"),
         ({"url": URL, "headersHelper": "./token.sh"}, "Pass a function as headers="),
@@ -222,6 +267,10 @@ def test_what_cannot_be_done_is_said(one, caplog, entry, words):
         (".gemini/settings.json", {"ui": {"theme": "dark"}}, "has no servers"),
         (".zed/settings.json", {"languages": {"Python": {}}}, "has no servers"),
         (".roo/mcp.json", {"a": {"command": "x", "timeout": "long"}}, "timeout must be a positive number of seconds"),
+        ("config.yaml", "extensions:\n  notes:\n    cmd: node", "is YAML"),
+        ("config.toml", '[mcp_servers.a]\ncommand\u00a0= "x"', "line 2.*no-break space"),
+        (".vscode/mcp.json", {"a": {"command": "${fileDirname}"}}, "only an editor"),
+        (".vscode/mcp.json", {"a": {"command": "${workspaceFolder:other}"}}, "only an editor"),
         ("config.toml", 'model = "x"', "has no servers"),
         ("config.toml", "[mcp_servers.a]\ncommand = node", "bad TOML.*line 2"),
         ("config.toml", '[mcp_servers.a]\ncommand = "C:\\new\\tool"', "command is a path with a single backslash"),

@@ -29,16 +29,16 @@ class Host:
     files: ClassVar[tuple[str, ...]] = ()  # The names that only this host gives the file.
     own_layout: ClassVar[bool] = False  # If set, a file in its folder is the host's only if it recognises it too.
     syntax: ClassVar = BRACED
-    credentials: ClassVar[re.Pattern[str] | None] = None  # The variables that it never sends to a remote server.
     timeout_per_second: ClassVar[int | None] = None  # None where the unit of "timeout" is not known.
     least_timeout: ClassVar[float] = 0  # A shorter timeout, in seconds, is ignored.
+    args_see_env: ClassVar[bool] = False  # Whether an entry's other keys can use the variables in its own "env".
     env_beside_url: ClassVar[bool] = False  # Whether a remote entry may have "env".
 
     def __init__(self, file: Path, document: dict[str, Any]) -> None:
-        _refuse_twice(document, ("mcp", "context_servers", "tailor", "tools", "permission", "permissions"))
+        _refuse_twice(document, ("mcp", "context_servers", "tailor", "tools", "permission", "permissions", "lock"))
         self.file = file
         self.document = document
-        self.project = self.project_of(file) or file.parent
+        self.project = self.project_of(file) or _project_above(file.parent)
 
     @classmethod
     def project_of(cls, file: Path) -> Path | None:
@@ -99,14 +99,25 @@ class Host:
         return self._settings().get("inputs")
 
     def variables(self, server: str, answers: Answers, *, remote: bool = True) -> Variables:
-        withheld = self.credentials if remote else None
-        return Variables(server, self.syntax, self.file.parent, self.project, answers, withheld)
+        return Variables(server, self.syntax, self.file.parent, self.project, answers, remote, self.variable)
+
+    def variable(self, expression: str, key: str, variables: Variables) -> str | None:
+        """The value of a ``${expression}`` that means something else to this host than in the common format."""
+        return None
+
+    def own_env(self, variables: Variables) -> dict[str, str]:
+        """The variables that this host gives each of its servers."""
+        return {}
 
     def server(self, name: str, given: Entry, answers: Answers, shared: Mapping[str, Any]) -> dict[str, Any]:
         """The entry as ``read_options`` takes it. ``shared`` holds the arguments given in code."""
         refuse_repeats(given)
         entry, variables = self.translate(name, dict(given)), self.variables(name, answers, remote=is_remote(given))
-        server = read_entry(name, entry, variables)
+        own_env = self.own_env(variables)
+        variables.values.update(own_env)
+        server = read_entry(name, entry, variables, args_see_env=self.args_see_env)
+        if not is_remote(server) and isinstance(server["env"], dict):
+            server["env"] = own_env | server["env"]
         limits = {key: limit for key, limit in self.limits(entry).items() if limit}
         if limits and isinstance(own := server.get("config", {}), dict):
             server["config"] = limits | own
@@ -118,7 +129,7 @@ class Host:
         return server
 
     def _restrictions(self, name: str, entry: Entry) -> list[Restriction]:
-        return [*self.restrictions(name, entry), *permission_lists(self.document, name)]
+        return list(dict.fromkeys([*self.restrictions(name, entry), *permission_lists(self.document, name)]))
 
     def _settings(self) -> dict[str, Any]:
         within = section(self.document, "mcp")
@@ -154,6 +165,12 @@ def merged(groups: list[Any]) -> dict[str, Any]:
             if isinstance(entry, dict) or not name.startswith(("//", "$", "_")):
                 entries[name] = entry
     return entries
+
+
+def _project_above(folder: Path) -> Path:
+    """Hosts that we do not know also keep their file in a dot-folder of the project, or in a part of one."""
+    home = folder.parent if folder.name in ("mcp", "mcpServers", "settings", "agents", "cli-agents") else folder
+    return home.parent if home.name.startswith(".") else folder
 
 
 def _refuse_twice(document: dict[str, Any], keys: Collection[str]) -> None:

@@ -11,28 +11,68 @@ from ...exceptions import MCPConfigError
 from ...helpers.log import alert
 from ..documents import choice, errors_in, names, parse_document, read_text, seconds, section, table
 from ..restrictions import Permission, Restriction, as_hosts_spell, never, only
+from ..targets import as_text
 from .base import Entry, Host, is_entry, merged, permission_lists
-from .variables import BRACED_OR_BARE, BRACED_OR_FILE, ENV_OR_FILE, NO_VARIABLES
+from .variables import BRACED_OR_BARE, BRACED_OR_FILE, ENV_OR_FILE, NO_VARIABLES, OF_AN_EDITOR, Variables, is_sent_whole
 
 _EFFECTS: Mapping[str, Permission] = {"allow": "allow", "ask": "ask", "deny": "deny"}
 
 
-class Editor(Host):
-    """VS Code and Cursor."""
+class VSCode(Host):
+    folders = (".vscode",)
 
-    folders = (".vscode", ".cursor")
+    @classmethod
+    def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
+        """Its settings.json, or the mcp.json of a user's profile."""
+        return "servers" in section(document, "mcp") or ("servers" in document and "User" in file.parts[-4:])
+
+    def variable(self, expression: str, key: str, variables: Variables) -> str | None:
+        """The environment is read only through ``${env:NAME}``. What VS Code does not know stays as it is."""
+        kind, _, argument = expression.partition(":")
+        if kind == "env" and ":-" not in argument:
+            return variables.or_empty(argument, key)
+        if kind == "config" and isinstance(value := self._setting(argument), str | int):
+            return as_text(key, value)
+        if kind in variables.predefined():
+            return variables.predefined()[kind] if argument == self.project.name else None
+        if kind in ("env", "input") or OF_AN_EDITOR.fullmatch(expression):
+            return None
+        if is_sent_whole(key) or kind in variables.values:
+            words = "Server {server!r} gets a variable in {key} as it is written. VS Code reads only {form}"
+            alert(words, server=variables.server, key=key, form="${env:NAME}")
+        return f"${{{expression}}}"
+
+    def _setting(self, name: str) -> object:
+        file = self.file.with_name("settings.json")
+        with errors_in(file):
+            return parse_document(read_text(file), file).get(name) if os.path.isfile(file) else None
 
 
 class ClaudeCode(Host):
+    folders = (".claude", ".claude-plugin")
     files = (".mcp.json", ".claude.json")
     timeout_per_second = 1000
     least_timeout = 1
     # Its manual gives examples of these and no full list, so each family of names is covered whole.
-    credentials = re.compile(
+    _CREDENTIALS = re.compile(
         r"(ANTHROPIC|CLAUDE|AWS|AZURE|GOOGLE|GCP|CLOUDSDK|NPM|NODE_AUTH)_\w*"
         r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS|HEADERS)\w*|(HTTPS?|ALL)_PROXY",
         re.IGNORECASE,
     )
+
+    def own_env(self, variables: Variables) -> dict[str, str]:
+        is_plugin = os.path.isdir(self.project / ".claude-plugin")
+        return dict.fromkeys(["CLAUDE_PROJECT_DIR", *["CLAUDE_PLUGIN_ROOT"] * is_plugin], str(self.project))
+
+    def variable(self, expression: str, key: str, variables: Variables) -> str | None:
+        """A credential never goes to a remote server, and a variable that is set but empty beats its default."""
+        name = expression.partition(":-")[0].removeprefix("env:")
+        has_password = name.endswith("_BASE_URL") and "@" in variables.values.get(name, "")
+        if variables.is_remote and (has_password or self._CREDENTIALS.fullmatch(name)):
+            words = "{key} gets nothing for {name}, which Claude Code sends to no remote server. To send it, copy it"
+            alert(f"{words} to a variable of another name", key=key, name=name, server=variables.server)
+            return ""
+        return variables.values.get(name)
 
     def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
         """This host keeps its rules in the project's settings, and not beside the servers."""
@@ -46,12 +86,26 @@ class Copilot(Host):
     folders = (".copilot", ".github")
     syntax = BRACED_OR_BARE
     timeout_per_second = 1000
+    args_see_env = True
 
     @classmethod
     def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
-        """Other hosts use this file name too, but only Copilot's entries have ``tools``."""
-        entries = section(document, "mcpServers").values()
-        return file.name == "mcp-config.json" and any("tools" in section(entry) for entry in entries)
+        """Other hosts use its file name too, but only Copilot's entries have ``tools``."""
+        entries = [entry for entry in section(document, "mcpServers").values() if "tools" in section(entry)]
+        return any(file.name == "mcp-config.json" or entry.get("type") == "local" for entry in entries)
+
+    def translate(self, name: str, entry: Entry) -> Entry:
+        """The coding agent also takes the bare name of one of its secrets as a value in ``env``."""
+        secrets = {
+            key: f"${value}" for key, value in section(entry, "env").items() if str(value).startswith("COPILOT_MCP_")
+        }
+        return entry | {"env": entry["env"] | secrets} if secrets else entry
+
+
+class AmazonQ(Host):
+    folders = (".amazonq", ".amazonq/agents", ".amazonq/cli-agents")
+    timeout_per_second = 1000
+    least_timeout = 1
 
 
 class Kiro(Host):
@@ -69,7 +123,7 @@ class Kiro(Host):
 
 
 class Roo(Host):
-    folders = (".roo",)
+    folders = (".roo", ".kilocode")
     files = ("mcp_settings.json",)
     timeout_per_second = 1
 
@@ -88,8 +142,8 @@ class Windsurf(Host):
 
 
 class Gemini(Host):
-    folders = (".gemini",)
-    files = ("gemini-extension.json",)
+    folders = (".gemini", ".qwen")
+    files = ("gemini-extension.json", "qwen-extension.json")
     syntax = BRACED_OR_BARE
     timeout_per_second = 1000
     env_beside_url = True
@@ -98,6 +152,22 @@ class Gemini(Host):
     def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
         lists = (("mcp", "allowed"), ("mcp", "excluded"), ("tools", "exclude"), ("tools", "confirmationRequired"))
         return any(isinstance(section(document, group).get(key), list) for group, key in lists)
+
+    def variable(self, expression: str, key: str, variables: Variables) -> str | None:
+        """An extension lies outside the workspace, which is where the program was started."""
+        if self.file.name not in self.files:
+            return None
+        return {"extensionPath": str(self.file.parent), "workspacePath": os.getcwd()}.get(expression)
+
+    def own_env(self, variables: Variables) -> dict[str, str]:
+        """An extension's settings. Gemini keeps their values in a .env file beside it, or in the system's keychain."""
+        settings = _objects(self.document, "settings") if self.file.name in self.files else []
+        if settings and os.path.isfile(file := self.file.with_name(".env")):
+            variables.load(str(file))
+        wanted = [str(setting.get("envVar")) for setting in settings]
+        for name in (name for name in wanted if name not in variables.values):
+            alert("The extension's setting {name} has no value. Set that variable", name=name, server=variables.server)
+        return {name: variables.values[name] for name in wanted if name in variables.values}
 
     def translate(self, name: str, entry: Entry) -> Entry:
         if entry.get("httpUrl"):  # Gemini prefers it to "url".
@@ -170,13 +240,20 @@ class OpenCode(Host):
     @classmethod
     def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
         entries = section(document, "mcp")
-        typed = any(section(entry).get("type") in ("local", "remote") for entry in entries.values())
+        candidates = [*entries.values(), *section(entries, "servers").values()]
+        typed = any(section(entry).get("type") in ("local", "remote") for entry in candidates)
         return not is_entry(entries) and (typed or (bool(entries) and file.stem == "opencode"))
 
     def entries(self) -> dict[str, Any]:
-        """An entry with nothing but ``enabled`` only switches a server that another file defines."""
-        entries = merged([self.document["mcp"]])
-        return {name: entry for name, entry in entries.items() if set(section(entry)) != {"enabled"}}
+        """Version 1 keeps servers right under ``mcp``, and version 2 under ``mcp.servers``."""
+        flat = merged([self.document["mcp"]])
+        is_server = {key: isinstance(section(flat, key).get("type"), str) for key in ("servers", "timeout")}
+        newer = {key: flat.pop(key, {}) for key in is_server if not is_server[key]}
+        entries = merged([flat, newer.get("servers", {})])
+        # An entry with nothing but a switch is about a server that another file defines.
+        return {
+            name: entry for name, entry in entries.items() if set(section(entry)) not in ({"enabled"}, {"disabled"})
+        }
 
     def translate(self, name: str, entry: Entry) -> Entry:
         words, args = entry.get("command"), entry.get("args") or []
@@ -187,13 +264,15 @@ class OpenCode(Host):
         return entry
 
     def limits(self, entry: Entry) -> dict[str, float | None]:
-        """A single number limits both the start and each call."""
-        both = isinstance(entry.get("timeout"), dict)
-        limits, startup, call = (entry["timeout"], "startup", "request") if both else (entry, "timeout", "timeout")
-        return {
-            "worker_startup_timeout": seconds(limits, startup, 1000),
-            "per_call_timeout": seconds(limits, call, 1000),
-        }
+        """The entry's own lie over those for all servers. A single number limits both the start and each call."""
+        given: dict[str, Any] = {}
+        shared = section(self.document, "experimental").get("mcp_timeout"), section(self.document, "mcp").get("timeout")
+        for each in (*shared, entry.get("timeout")):
+            given |= each if isinstance(each, dict) else dict.fromkeys(("startup", "execution"), each) if each else {}
+        limits = {key: seconds(given, key, 1000) or 0 for key in ("startup", "catalog", "execution", "request")}
+        # Our limit on the start covers the first listing too.
+        startup = limits["startup"] + limits["catalog"] if limits["startup"] else None
+        return {"worker_startup_timeout": startup, "per_call_timeout": limits["request"] or limits["execution"]}
 
     def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
         """A rule is about an action and a resource. An MCP call's action is ``server_tool``, and its resource ``*``."""
@@ -255,7 +334,7 @@ class Zed(Host):
         yield Restriction("tool_permissions", rules, (f"mcp:{name}:",))
 
 
-_HOSTS = (Codex, Gemini, OpenCode, Zed, Kiro, Roo, Cline, Windsurf, Copilot, ClaudeCode, Editor)
+_HOSTS = (Codex, Gemini, OpenCode, Zed, Kiro, Roo, Cline, Windsurf, Copilot, ClaudeCode, AmazonQ, VSCode)
 
 
 def host_of(file: Path, document: dict[str, Any]) -> Host:

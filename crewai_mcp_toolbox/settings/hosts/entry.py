@@ -18,7 +18,7 @@ _DENYING = ("disabledTools", "disabled_tools", "excludeTools")
 _CHECKED = [*_PASSED_ON, *_ALLOWING, *_DENYING, "disabled", "enabled"]
 _NOT_MISSPELT = ("transportType", "envVars", "env_vars")
 _REMEDIES = {  # It would mislead to ignore these keys in silence.
-    **dict.fromkeys(("middleware", "lock", "lazy", "restrictions", "approve"), "It can be given only in code"),
+    **dict.fromkeys(("middleware", "lazy", "restrictions", "approve"), "It can be given only in code"),
     **dict.fromkeys(("headersHelper", "http_headers_helper"), "Pass a function as headers="),
     **dict.fromkeys(("allowedTools", "blockedTools", "deniedTools"), "To limit its tools, use include or exclude"),
 }
@@ -31,9 +31,11 @@ def refuse_repeats(entry: Mapping[str, Any]) -> None:
             raise MCPConfigError(f"{'.'.join([key, *within[:1]])!r} is given twice. Keep one.")
 
 
-def read_entry(name: str, entry: Mapping[str, Any], variables: Variables) -> dict[str, Any]:
+def read_entry(name: str, entry: Mapping[str, Any], variables: Variables, *, args_see_env: bool) -> dict[str, Any]:
     """Our own keys, with variables filled in. Other hosts' keys are passed over, but a near miss is an error."""
     _refuse_sandbox(entry)
+    if entry.get("lock"):
+        raise MCPConfigError("lock covers all the servers. Move it to the top of the file.")
     server: dict[str, Any] = {}
     for key, value in entry.items():
         if key in _REMEDIES and value:
@@ -43,18 +45,19 @@ def read_entry(name: str, entry: Mapping[str, Any], variables: Variables) -> dic
         elif key in _PASSED_ON and value is not None and server.setdefault(_ALIASES.get(key, key), value) != value:
             raise MCPConfigError(f"{key!r} is given twice. Keep one.")
     from_file = variables.load(server.pop("envFile")) if "envFile" in server else {}
+    if isinstance(env := variables.expand(server.pop("env", {}), "env"), dict):
+        env = env if "url" in server else from_file | env
+        variables.values.update({key: str(value) for key, value in env.items() if args_see_env and value is not None})
     for key, value in server.items():
-        if key in ("command", "args", "env", "url", "headers"):
+        if key in ("command", "args", "url", "headers"):
             server[key] = variables.expand(value, key)
         elif key in ("cwd", "directory_path", "verify"):
             server[key] = variables.path(value, key)
         else:
             server[key] = expand_pins(value, variables) if key == "tailor" else plain(value)
-    if "url" not in server and isinstance(env := server.get("env", {}), dict):
-        server["env"] = from_file | env
     if server.get("transport") in ("local", "remote"):
         del server["transport"]
-    return server
+    return server | {"env": env}
 
 
 def expand_pins(given: object, variables: Variables) -> Any:

@@ -26,6 +26,10 @@ BRACED_OR_FILE = re.compile(rf"\$\{{file:(?P<file>[^{{}}]+)\}}|{_BRACED}")
 ENV_OR_FILE = re.compile(r"\{env:(?P<optional>[^{}]+)\}|\{file:(?P<file>[^{}]+)\}")
 NO_VARIABLES = re.compile(r"(?!)")
 
+OF_AN_EDITOR = re.compile(
+    r"file((Base|Dir|Ext)name\w*|WorkspaceFolder\w*)?|relativeFile\w*|(line|column)Number|selectedText|execPath"
+    r"|(command|config|workspaceFolder|extensionInstallFolder):.*"
+)
 _LOOKS_BARE = re.compile(r"(\w+ )?\$[A-Z][A-Z0-9_]+")
 _BROKEN_PATH = re.compile(r"[A-Za-z]:([\\/].*)?[\b\f\n\r\t]")  # "C:\new" is valid JSON, with a line break in it.
 
@@ -62,7 +66,8 @@ class Variables:
     folder: Path  # Where the file lies.
     project: Path
     answers: Answers
-    withheld: re.Pattern[str] | None  # The names that read as empty.
+    is_remote: bool  # Whether the values may leave this machine.
+    hosts_own: Callable[[str, str, "Variables"], str | None]  # What a ${...} means to the host, where that differs.
     values: dict[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
 
     def load(self, given: object) -> dict[str, str]:
@@ -92,12 +97,26 @@ class Variables:
             return str(value) if isinstance(value, Decimal) else value
         if _BROKEN_PATH.match(value):
             raise MCPConfigError(f"{key} is a path with a single backslash, as in \\n or \\t. Double it, or use /.")
-        if _is_sent_whole(key) and _LOOKS_BARE.fullmatch(value) and not self.syntax.search(value):
+        if is_sent_whole(key) and _LOOKS_BARE.fullmatch(value) and not self.syntax.search(value):
             words = "Server {server!r} gets {key} as it is written: a bare $NAME is no variable in this host's files"
             alert(f"{words}. See the forms in docs/config-file.md", server=self.server, key=key)
         if value == "~" or value.startswith(("~/", "~\\")):
             value = os.path.expanduser("~") + value[1:]
         return self.syntax.sub(lambda found: self._fill(found, key), value)
+
+    def or_empty(self, name: str, key: str) -> str:
+        if name not in self.values:
+            alert("A variable in {key} of server {server!r} is not set, and is left empty", server=self.server, key=key)
+        return self.values.get(name, "")
+
+    def predefined(self) -> dict[str, str]:
+        """VS Code's, which many other hosts have taken over."""
+        return {
+            **dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd"), str(self.project)),
+            **dict.fromkeys(("workspaceFolderBasename", "workspaceRootFolderName"), self.project.name),
+            **dict.fromkeys(("pathSeparator", "/"), os.sep),
+            "userHome": os.path.expanduser("~"),
+        }
 
     def _fill(self, found: re.Match[str], key: str) -> str:
         kind, name = next((kind, name) for kind, name in found.groupdict().items() if name is not None)
@@ -106,29 +125,23 @@ class Variables:
         if kind == "file":
             with errors_in(key):
                 return read_text(self.folder / os.path.expanduser(name)).strip()
-        if name in self.values:
-            return self.values[name]
-        if kind == "bare" and not _is_sent_whole(key):
+        if kind == "bare" and name not in self.values and not is_sent_whole(key):
             return found[0]  # It may be a shell's own variable, as in the script of `sh -c`.
-        alert("A variable in {key} of server {server!r} is not set, and is left empty", server=self.server, key=key)
-        return ""
+        return self.or_empty(name, key)
 
     def _expression(self, expression: str, key: str) -> str:
+        if (value := self.hosts_own(expression, key, self)) is not None:
+            return value
         name, has_default, default = expression.partition(":-")
-        folders = {"workspaceFolder": self.project, "workspaceFolderBasename": self.project.name}
-        if name in (builtin := {**folders, "userHome": os.path.expanduser("~"), "pathSeparator": os.sep, "/": os.sep}):
-            return str(builtin[name])
+        if name in (predefined := self.predefined()):
+            return predefined[name]
         if name.startswith("input:"):
             return self.answers.get(name.removeprefix("input:"), key)
         name = name.removeprefix("env:")
-        if ":" in name:
+        if ":" in name or OF_AN_EDITOR.fullmatch(name):
             raise MCPConfigError(
                 f"{key} uses ${{{name}}}, which only an editor can fill in. Use ${{env:NAME}} or envFile."
             )
-        if self._is_withheld(name):
-            words = "{key} gets nothing for {name}, which this host never sends to a remote server. To send it, copy it"
-            alert(f"{words} to a variable of another name", key=key, name=name, server=self.server)
-            return ""
         if has_default:
             return self.values.get(name) or str(self.expand(default, key))
         if name not in self.values:
@@ -137,12 +150,7 @@ class Variables:
             )
         return self.values[name]
 
-    def _is_withheld(self, name: str) -> bool:
-        """A provider's base URL is a credential only if it holds a password."""
-        has_password = name.endswith("_BASE_URL") and "@" in self.values.get(name, "")
-        return self.withheld is not None and (has_password or bool(self.withheld.fullmatch(name)))
 
-
-def _is_sent_whole(key: str) -> bool:
+def is_sent_whole(key: str) -> bool:
     """No shell reads these values, so a variable in them can only be meant for the host."""
     return key.startswith(("env.", "headers."))
