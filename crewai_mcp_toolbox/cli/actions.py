@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from ..client import MCPClient
-from ..exceptions import MCPProcessError, MCPToolInputError, MCPToolNotFoundError
+from ..exceptions import MCPConfigError, MCPProcessError, MCPToolInputError, MCPToolNotFoundError
 from ..helpers.text import shorten, suggest
 from ..helpers.threads import spawn
 from ..schema import Parameter, Schema, parameters
@@ -175,18 +175,32 @@ class Actions:
             self._output.note(f"There are no {what}.")
 
     def _show(self, result: ToolResult | ResourceResult, target: Path | None) -> None:
-        binary = sum(block.data is not None for block in result.content)
+        """What is saved to ``target`` is not printed too."""
+        has_binary = any(block.data is not None for block in result.content)
+        if target is None:
+            self._print(result)
+            if has_binary and not self._output.as_json:
+                self._output.note("Binary content is saved by `call` and `read` with --output PATH.")
+            return
+        try:
+            saved = dict(save(result, target))
+        except MCPConfigError:
+            self._print(result)  # The call has run, so its result must not be lost.
+            raise
+        for path, size in saved.items():
+            self._output.note(f"Saved {count(size, 'byte')} to {path}")
+        unsaved = "\n".join(block.text for block in result.content if has_binary and block.data is None and block.text)
         if self._output.as_json:
-            self._output.json(result)
-        else:
-            texts = [block.text or "" for block in result.content]
-            for text in texts if texts and all(texts) and "\n".join(texts) == result.text else [result.text]:
-                self._output.result(text)  # block by block, since each may be JSON
-        if target is not None:
-            for path, size in save(result, target):
-                self._output.note(f"Saved {count(size, 'byte')} to {path}")
-        elif binary and not self._output.as_json:
-            self._output.note("Binary content is saved by `call` and `read` with --output PATH.")
+            self._output.json({"files": list(map(str, saved)), "text": unsaved})
+        elif unsaved:
+            self._output.result(unsaved)
+
+    def _print(self, result: ToolResult | ResourceResult) -> None:
+        if self._output.as_json:
+            return self._output.json(result)
+        texts = [block.text or "" for block in result.content]
+        for text in texts if texts and all(texts) and "\n".join(texts) == result.text else [result.text]:
+            self._output.result(text)  # Each block may be JSON of its own.
 
 
 def _down(client: MCPClient) -> dict[str, str]:

@@ -1,8 +1,8 @@
-"""The commands and their help. The SDK is imported only once one of them runs."""
+"""The commands and their help. All else is imported only when a command runs, so that help is quick."""
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..exceptions import MCPConfigError, MCPToolError
-from ..settings.lock_file import DEFAULT_NAME
 from ..version import __version__
 from .options import Common
-from .output import Output, check_target
 
 if TYPE_CHECKING:
     from ..settings import Setup
     from .actions import Actions
+    from .output import Output
     from .servers import Servers
 
 Command = Callable[..., int | None]
@@ -30,10 +29,14 @@ Json = Annotated[str | None, typer.Option("--args", metavar="JSON", help="Argume
 Target = Annotated[
     Path | None,
     typer.Option(
-        "--output", "-o", metavar="PATH", readable=False, help="Save binary content, or else the text, to this path."
+        "--output", "-o", metavar="PATH", readable=False, help="Save the binary content, or else the text, here."
     ),
 ]
 Owner = Annotated[str | None, typer.Option("--from", metavar="NAME", help="Which server of the file to ask.")]
+LockFile = Annotated[
+    Path | None,
+    typer.Argument(metavar="FILE", readable=False, help="Else --lock, the config file's lock, or mcp.lock.json."),
+]
 Account = Annotated[
     str | None,
     typer.Argument(metavar="SERVER", help="A URL, or a name in the file. Else each of its URLs.", show_default=False),
@@ -41,8 +44,9 @@ Account = Annotated[
 
 app = typer.Typer(
     add_completion=False,
-    pretty_exceptions_enable=False,  # it can print local variables, and so secrets
-    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,  # Help in boxes would take half as long again to show.
+    pretty_exceptions_enable=False,  # They could show local variables, and so secrets.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     epilog="Exit codes: 0 done, 1 the tool's error, 2 bad usage or arguments, 3 the server cannot be reached.",
 )
 
@@ -63,13 +67,17 @@ def _take_common(values: dict[str, Any]) -> Common:
 def _command(name: str) -> Callable[[Command], Command]:
     def register(command: Command) -> Command:
         def run(context: typer.Context, **values: Any) -> None:
+            from .output import Output
+
             common = context.obj.then(_take_common(values))
+            output = Output(common.as_json)
             try:
                 if context.args:  # not quoted back: it may be the rest of a secret
                     raise MCPConfigError(f"Too many words for `{name}`. Put quotes around a value that holds spaces.")
-                code = command(common, **values)
+                with output.showing_the_wire() if common.verbose else nullcontext():
+                    code = command(common, **values)
             except MCPToolError as error:
-                code = Output(common.as_json).error(error)
+                code = output.error(error)
             raise typer.Exit(code or 0)
 
         own = list(inspect.signature(command).parameters.values())[1:]
@@ -100,6 +108,7 @@ app.callback()(_with_common(_root, [_VERSION]))
 
 def _servers(common: Common) -> "Servers":
     """For a command that a person types, and whose calls therefore need no further approval."""
+    from .output import Output
     from .servers import Servers
 
     return Servers(common, Output(common.as_json), attended=True)
@@ -116,7 +125,7 @@ def _connected(
     return connected(servers, setup, tool)
 
 
-def _for_each_account(common: Common, server: str | None, action: Callable[["Setup", Output], bool]) -> int:
+def _for_each_account(common: Common, server: str | None, action: Callable[["Setup", "Output"], bool]) -> int:
     """One failure stops no other. The exit code is that of the first."""
     from ..settings.targets import is_url
 
@@ -166,6 +175,7 @@ def show_arguments(common: Common, tool: Tool) -> None:
 def call(common: Common, tool: Tool, pairs: Pairs = None, json_text: Json = None, output: Target = None) -> None:
     """Call a tool once. Values are converted by its schema."""
     from .arguments import from_words
+    from .output import check_target
 
     given = from_words(pairs or [], json_text)
     check_target(output)
@@ -188,6 +198,8 @@ def read(
     owner: Owner = None,
 ) -> None:
     """Read a resource."""
+    from .output import check_target
+
     check_target(output)
     with _connected(common, owner=owner) as actions:
         actions.read(uri, owner, output)
@@ -235,7 +247,7 @@ def doctor(common: Common) -> int:
 @_command("lock")
 def lock(
     common: Common,
-    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="The lock file.")] = Path(DEFAULT_NAME),
+    file: LockFile = None,
     check: Annotated[bool, typer.Option("--check", help="Print the differences, and exit with 1 if any.")] = False,
     elicitation: Annotated[bool, typer.Option("--elicitation", help="For a program that has on_elicit.")] = False,
 ) -> int:

@@ -4,14 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..exceptions import MCPConfigError
-from ..settings.lock_file import Lock, differences, read_lock, spelt_out, write_lock
+from ..settings.lock_file import DEFAULT_NAME, Lock, differences, read_lock, write_lock
 from .output import count
 from .servers import Servers
 
 
-def lock(servers: Servers, path: Path, *, check: bool, elicitation: bool) -> int:
+def lock(servers: Servers, file: Path | None, *, check: bool, elicitation: bool) -> int:
     """With ``--only``, the other servers' records are neither checked nor changed."""
-    output = servers.output
+    output, path = servers.output, Path(file or servers.lock or DEFAULT_NAME)
+    servers.lock = None  # The servers are recorded as they are now, with nothing withheld.
     before = read_lock(path) if check else _to_replace(path, whole=not servers.only)
     now = {**(before if servers.only else {}), **_record(servers, elicitation)}
     changes = list(differences(before, now)) if before or check else []
@@ -21,7 +22,7 @@ def lock(servers: Servers, path: Path, *, check: bool, elicitation: bool) -> int
         output.json({"file": str(path), "differences": changes})
     else:
         for change in changes:
-            output.result(spelt_out(change))
+            output.result(change)
     if not check:
         tools = count(sum(len(server["tools"]) for server in now.values()), "tool")
         output.note(f"Wrote {tools} of {count(len(now), 'server')} to {path}. Review it, then commit it.", "")

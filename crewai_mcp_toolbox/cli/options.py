@@ -7,10 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from ..exceptions import MCPConfigError
-from ..settings.config import check_seconds
-
-DEFAULT_TIMEOUT = 30.0
 DEFAULT_FILE = "./mcp.json"
 
 
@@ -29,7 +25,7 @@ def _header(text: str) -> tuple[str, str]:
 
 
 def _option(metavar: str, help: str, *names: str, parser: Callable[[str], object] | None = None) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False, rich_help_panel="Server", parser=parser)
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False, parser=parser)
 
 
 # These two are checked while parsing. Later, an error could show the second half of an unquoted secret.
@@ -45,9 +41,11 @@ class Common:
     only: Annotated[list[str] | None, _option("NAME", "Just this server of the file. Repeatable.")] = None
     env: Annotated[list[Any] | None, _ENV] = None
     header: Annotated[list[Any] | None, _HEADER] = None
+    lock: Annotated[str | None, _option("FILE", "Withhold the tools that differ from this lock file.")] = None
     timeout: Annotated[float | None, _option("SECONDS", "Time to answer. Else TOOL_TIMEOUT, else 30.")] = None
     startup_timeout: Annotated[float | None, _option("SECONDS", "Time to start. Else 60.")] = None
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show each message on the wire, masked.")] = False
 
     def then(self, later: "Common") -> "Common":
         """These options, from before the command's name, with those from after it."""
@@ -55,20 +53,3 @@ class Common:
         joined = {key: [*first, *given.get(key, ())] for key, first in vars(self).items() if isinstance(first, list)}
         given.update(joined)
         return replace(self, **given)
-
-    def limits(self) -> dict[str, float]:
-        limits = {}
-        if self.timeout is not None:
-            limits["per_call_timeout"] = _seconds("--timeout", self.timeout)
-        elif text := os.environ.get("TOOL_TIMEOUT", "").strip():
-            limits["per_call_timeout"] = _seconds("TOOL_TIMEOUT", text)
-        if self.startup_timeout is not None:
-            limits["worker_startup_timeout"] = _seconds("--startup-timeout", self.startup_timeout)
-        return limits
-
-
-def _seconds(source: str, value: str | float) -> float:
-    try:
-        return check_seconds(source, float(value))
-    except ValueError:  # MCPConfigError is one too.
-        raise MCPConfigError(f"{source} must be a positive number of seconds, such as 45; got {value!r}.") from None

@@ -3,6 +3,7 @@
 import getpass
 import itertools
 import json
+import logging
 import math
 import mimetypes
 import os
@@ -161,6 +162,18 @@ class Output:
             self._bar = None
 
     @contextmanager
+    def showing_the_wire(self) -> Iterator[None]:
+        wire, handler = logging.getLogger("crewai_mcp_toolbox.wire"), _Notes(self)
+        level = wire.level
+        wire.setLevel(logging.DEBUG)
+        wire.addHandler(handler)
+        try:
+            yield
+        finally:
+            wire.removeHandler(handler)
+            wire.setLevel(level)
+
+    @contextmanager
     def paused(self) -> Iterator[None]:
         """Take the spinner away while the person types."""
         if bar := self._bar:
@@ -168,6 +181,15 @@ class Output:
         yield
         if bar:
             bar.start()
+
+
+class _Notes(logging.Handler):
+    def __init__(self, output: Output) -> None:
+        super().__init__()
+        self._output = output
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._output.note(record.getMessage(), whole=True)
 
 
 def check_target(target: Path | None) -> None:

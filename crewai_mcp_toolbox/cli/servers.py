@@ -12,15 +12,17 @@ from ..core.catalog import Catalog
 from ..exceptions import MCPConfigError, MCPToolNotFoundError
 from ..helpers.text import shorten
 from ..settings import Setup, read_options
-from ..settings.config import MCPConfig, given_settings
+from ..settings.config import MCPConfig, check_seconds, given_settings
 from ..settings.config_file import ConfigFile
 from ..settings.spec import Callback
 from ..settings.targets import is_url
 from ..settings.views import Rule, Selection, matches
 from .accounts import with_stored_token
-from .options import DEFAULT_FILE, DEFAULT_TIMEOUT, Common
+from .options import DEFAULT_FILE, Common
 from .output import Output
 from .questions import Questions, ask_input, confirm_file, on_terminal
+
+_DEFAULT_TIMEOUT = 30.0
 
 
 class Servers:
@@ -35,28 +37,29 @@ class Servers:
         self.output = output
         self.questions = Questions(output)
         self._common = common
-        self._limits = common.limits()
+        self._limits = _limits(common)
         self._options = {
             "env": dict(common.env or ()) or None,
             "headers": dict(common.header or ()) or None,
-            "config": {"per_call_timeout": DEFAULT_TIMEOUT},
+            "config": {"per_call_timeout": _DEFAULT_TIMEOUT},
             "on_event": on_event,
             "on_elicit": self.questions.on_elicit if attended and on_terminal() else None,
             "approve": (lambda call: True) if attended else None,
         }
         self._file = _file_of(common, output)
+        self.lock = common.lock or (self._file and self._file.lock)
         self._prefixes = {} if self._file is None else self._file.prefixes()
         self.only = None if self._file is None or not common.only else self._file.known(common.only)
 
     def setup(self, names: Collection[str] | None = None) -> Setup:
         """The named servers of the file, or else all those that the options pick."""
+        options = {**self._options, "lock": self.lock}
         if self._file is None:
-            options = {**self._options, "directory_path": self._common.directory}
-            setup = read_options(self._common.server, None, options)
+            setup = read_options(self._common.server, None, options | {"directory_path": self._common.directory})
         else:
             if left_out := [name for name in self._file.known(names or ()) if not self._picked(name)]:
                 raise MCPConfigError(f"Server {left_out[0]!r} is left out by --only.")
-            setup = self._file.setup(self._options, names or self.only)
+            setup = self._file.setup(options, names or self.only)
         specs = [replace(spec, config=_overruled(spec.config, self._limits)) for spec in setup.servers]
         return replace(setup, servers=tuple(map(with_stored_token, specs)))
 
@@ -136,6 +139,24 @@ def _fitted(rule: Rule, catalog: Catalog) -> Rule | None:
     tools = [tool for tool in catalog.tools.values() if matches([rule.pattern], tool.names)]
     declared = {name for tool in tools for name in tool.schema.shapes.arguments()["properties"]}
     return replace(rule, pin={name: value for name, value in rule.pin.items() if name in declared}) if tools else None
+
+
+def _limits(common: Common) -> dict[str, float]:
+    limits = {}
+    if common.timeout is not None:
+        limits["per_call_timeout"] = _seconds("--timeout", common.timeout)
+    elif text := os.environ.get("TOOL_TIMEOUT", "").strip():
+        limits["per_call_timeout"] = _seconds("TOOL_TIMEOUT", text)
+    if common.startup_timeout is not None:
+        limits["worker_startup_timeout"] = _seconds("--startup-timeout", common.startup_timeout)
+    return limits
+
+
+def _seconds(source: str, value: str | float) -> float:
+    try:
+        return check_seconds(source, float(value))
+    except ValueError:  # MCPConfigError is one too.
+        raise MCPConfigError(f"{source} must be a positive number of seconds, such as 45; got {value!r}.") from None
 
 
 def _overruled(config: MCPConfig, limits: dict[str, float]) -> MCPConfig:

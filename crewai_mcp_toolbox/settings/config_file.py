@@ -25,7 +25,8 @@ def read_file(path: str | os.PathLike[str], options: Mapping[str, Any], inputs: 
     Raises:
         MCPConfigError: With the file, and the server and key or the line.
     """
-    return ConfigFile(path, inputs).setup(options)
+    file = ConfigFile(path, inputs)
+    return file.setup({**options, "lock": file.lock} if options.get("lock") is None else options)
 
 
 class ConfigFile:
@@ -93,8 +94,7 @@ class ConfigFile:
                 if options.get("prefix") is None:
                     servers[name].setdefault("prefix", prefixes[name])
             cwd = options.get("cwd") or self._host.project
-            lock = self.lock if options.get("lock") is None else options["lock"]
-            setup = read_options(None, None, {**options, "cwd": cwd, "lock": lock, "servers": servers})
+            setup = read_options(None, None, {**options, "cwd": cwd, "servers": servers})
             return replace(setup, tailor=(*self._rules(), *setup.tailor))
 
     def _lock(self) -> str | None:

@@ -65,11 +65,11 @@ def write_config(tmp_path, **servers):
     return tmp_path / "mcp.json"
 
 
-def test_help_imports_neither_the_sdk_nor_crewai():
+def test_help_imports_no_large_library():
     done = run_python("-X", "importtime", "-m", "crewai_mcp_toolbox", "--help")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"mcp", "crewai"}
+    assert not imported & {"mcp", "crewai", "httpx", "pydantic", "structlog", "jsonschema"}
     assert "doctor" in done.stdout
 
 
@@ -232,11 +232,19 @@ def test_indenting_changes_no_value():
 def test_binary_content_is_saved(faulty, tmp_path):
     server, target = faulty(), tmp_path / "out.png"
     blocks = [{"type": "image", "mimeType": "image/png", "data": base64.b64encode(d).decode()} for d in (b"\0a", b"b")]
+    blocks.append({"type": "text", "text": "Two charts."})
     call = [*on(server), "call", "result", "--args", json.dumps({"result": {"content": blocks}})]
     assert "no directory" in cli(*call, "--output", tmp_path / "absent" / "out.png", code=2).stderr
     assert server.calls() == []
-    assert str(target) in cli(*call, "--output", target).stderr
+    done = cli(*call, "--output", target)
+    assert str(target) in done.stderr and done.stdout == "Two charts.\n"
     assert (target.read_bytes(), (tmp_path / "out-2.png").read_bytes()) == (b"\0a", b"b")
+
+
+def test_a_saved_result_is_not_printed_too(faulty, tmp_path):
+    call = [*on(faulty()), "call", "echo", "a=1", "-o", target := tmp_path / "out.json"]
+    assert cli(*call).stdout == "" and target.read_text() == '{"a": "1"}'
+    assert json.loads(cli(*call, "--json").stdout) == {"files": [str(target)], "text": ""}
 
 
 def test_progress_goes_to_stderr(faulty):
@@ -249,7 +257,8 @@ def test_resources_and_prompts(faulty, tmp_path):
     offers = {"tools": {}, "resources": {}, "prompts": {}}
     server = faulty({"capabilities": offers, "resources": {"note://a": "first\r\n"}, "prompts": ["greet"]})
     assert row(cli(*on(server), "resources").stdout, "note://a")
-    assert cli(*on(server), "read", "note://a", "--output", tmp_path).stdout == "first\n"
+    assert cli(*on(server), "read", "note://a", "--output", tmp_path).stdout == ""
+    assert cli(*on(server), "read", "note://a").stdout == "first\n"
     assert (tmp_path / "result.txt").read_bytes() == b"first\r\n"
     assert [each["name"] for each in json.loads(cli(*on(server), "prompts", "--json").stdout)] == ["greet"]
     assert cli(*on(server), "prompt", "greet", "zip=01").stdout == 'user: {"zip": "01"}\n'

@@ -45,3 +45,20 @@ def test_search_lists_the_best_tools_first(faulty):
     server = faulty({"tools": [READ, SEND, {"name": "archive", "description": "Put away a note that has been read."}]})
     found = json.loads(cli(*on(server), "search", "reading", "notes", "--limit", "2", "--json").stdout)
     assert [tool["name"] for tool in found] == ["read", "archive"]
+
+
+def test_a_lock_holds_from_the_option_and_from_the_config_file(faulty, tmp_path, caplog):
+    a, b = faulty({"tools": [READ, SEND]}), faulty({"tools": [READ]})
+    config, lock = tmp_path / "locked.json", tmp_path / "own.lock.json"
+    config.write_text(json.dumps({"lock": lock.name, "mcpServers": {"a": a.entry, "b": b.entry}}))
+    cli("--config", config, "lock")
+    assert cli("--config", config, "call", "b_read").stderr == caplog.text == ""
+    a.plan({"tools": [READ, {**SEND, "description": "Send it all."}]})
+    for named in (["--config", config], ["--config", write_config(tmp_path, a=a.entry, b=b.entry), "--lock", lock]):
+        assert [tool["name"] for tool in json.loads(cli(*named, "list", "--json").stdout)] == ["a_read", "b_read"]
+        assert "withheld" in cli(*named, "call", "a_send", code=2).stderr
+        assert json.loads(cli(*named, "doctor", "--json").stdout)[0]["tools"] == 1
+        assert "a.tools.send" in cli(*named, "lock", "--check", code=1).stdout
+    with MCPClient.from_file(config) as client:
+        assert len(client.list_tools()) == 2
+    assert a.calls() == []

@@ -42,7 +42,8 @@ def test_values_variables_and_paths(read, tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("export FILED='a$b'\r\nBOTH=file\n", encoding="utf-16")
     text = r"""{"servers": {
         "a": {"type": "stdio", "command": "C:\\Program Files\\nodejs\\npx.cmd", "cwd": "sub", "envFile": ".env",
-              "args": [3.10, 8080, true, "~/x", "${env:SET}", "${env:FILED}", "${env:UNSET:-${workspaceFolder}}", "$PLAIN"],
+              "args": [3.10, 8080, true, "~/x", "${env:SET}", "${env:FILED}",
+                       "${env:UNSET:-${workspaceFolder}}", "$PLAIN"],
               "env": {"BOTH": false, "N": 1, "GONE": null}, "config": {"per_call_timeout": 1.5},
               "alwaysAllow": [], "autoApprove": [], "timeout": 60, "description": "", "dev": {}},
         "off": {"disabled": true, "command": "${input:never}"},
