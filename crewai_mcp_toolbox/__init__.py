@@ -15,8 +15,6 @@ from .exceptions import (
     MCPToolInputError,
     MCPToolNotFoundError,
 )
-from .settings.auth import OAuth
-from .settings.config import MCPConfig
 from .values.events import (
     CallFinished,
     Elicitation,
@@ -51,18 +49,22 @@ if TYPE_CHECKING:
     from .adapters.crewai.agent import MCPAgent as MCPAgent
     from .client import MCPClient
     from .pool import MCPPool
+    from .settings.auth import OAuth
+    from .settings.config import MCPConfig
     from .toolset import MCPToolSet, ToolList
     from .view import MCPView
 
 legacy.install()
 
-# Most of these import the SDK, which takes too long for `crewai-mcp --help`.
+# These import large libraries, which takes too long for `crewai-mcp --help`.
 _ON_FIRST_USE = {
     "MCPAgent": ".adapters.crewai.agent",  # not in __all__, or `import *` would import CrewAI
     "MCPClient": ".client",
+    "MCPConfig": ".settings.config",
     "MCPPool": ".pool",
     "MCPToolSet": ".toolset",
     "MCPView": ".view",
+    "OAuth": ".settings.auth",
     "ToolList": ".toolset",
 }
 
