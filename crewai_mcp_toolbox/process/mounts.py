@@ -1,11 +1,13 @@
 """The files that a confined server sees, as arguments for bubblewrap. It starts from an empty root."""
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..settings.sandbox import is_within
 from .launcher import LaunchError
 
 # Not all of /usr and /etc: programs keep keys in both, and a server that root starts could read /etc/shadow.
@@ -69,6 +71,12 @@ class Mounts:
         self.add(path)
         folders = Path(os.path.realpath(path)).parents
         self.add(*(folder / name for folder in folders for name in ("node_modules", "package.json")))
+
+    def refuse_to_show(self, hidden: Sequence[str]) -> None:
+        shown = [path for path, kind in (self._needed | self._fixed).items() if kind in (_READ, _WRITE)]
+        for path, other in itertools.product(hidden, shown):
+            if is_within(path, other) or is_within(other, path):
+                raise LaunchError(f"its sandbox denies {path!r}, but it needs {other!r} to run. Narrow denyRead")
 
     def arguments(self, cwd: str, home: str) -> list[str]:
         """Only ``/tmp`` and ``home`` take writes that are thrown away. Elsewhere a write is kept, or it fails."""

@@ -67,6 +67,7 @@ class SandboxLauncher(Launcher):
         mounts.add(*Path(env["HOME"]).glob(".local/lib/python*"))  # what `pip install --user` has put there
         if sandbox.network:
             mounts.add(*(os.path.join(cwd, env[name]) for name in _CERTIFICATES if env.get(name)))
+        mounts.refuse_to_show(sandbox.hidden)
         lock = ("--lock-file", str(package / packages.IN_USE)) if package else ()
         words = [*mounts.arguments(cwd, env["HOME"]), *lock, "--", path, *args]
         if not sandbox.network:

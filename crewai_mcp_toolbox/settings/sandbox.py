@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..exceptions import MCPConfigError
 from ..helpers.text import suggest
@@ -17,10 +18,13 @@ class Sandbox:
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     network: bool = False
+    hidden: tuple[str, ...] = ()  # A config file denies these. The server does not start if it would see one.
 
 
 def read_sandbox(value: object) -> Sandbox | None:
     """Check the ``sandbox`` argument. None means that the server is not confined. Raises MCPConfigError."""
+    if isinstance(value, Sandbox):
+        return value
     if value is None or isinstance(value, bool):
         return Sandbox() if value else None
     if not isinstance(value, Mapping):
@@ -31,6 +35,11 @@ def read_sandbox(value: object) -> Sandbox | None:
     if not isinstance(network := value.get("network", False), bool):
         raise MCPConfigError("sandbox's network must be true or false. It cannot be limited to some hosts.")
     return Sandbox(_paths("read", value.get("read", ())), _paths("write", value.get("write", ())), network)
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether the path is the folder or lies in it, once links are followed."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def _paths(key: str, given: object) -> tuple[str, ...]:

@@ -254,8 +254,6 @@ def test_what_cannot_be_done_is_said(one, caplog, entry, words):
 @pytest.mark.parametrize(
     ("place", "content", "words"),
     [
-        ("mcp.json", {"a": {"command": "x", "sandboxEnabled": True}}, "'a': it asks for a sandbox.*docker run"),
-        ("mcp.json", {"a": {"command": "x", "sandbox": {"network": {}}}}, "asks for a sandbox"),
         ("mcp.json", {"a": {"command": "x", "disabledTool": ["y"]}}, "Did you mean 'disabledTools'"),
         ("mcp.json", {"a": {"command": "x", "disabledTools": {"y": True}}}, "disabledTools must be a list"),
         ("mcp.json", {"a": {"command": "x", "tools": ["y", 1]}}, "tools must be a list"),

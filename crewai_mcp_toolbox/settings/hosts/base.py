@@ -9,14 +9,17 @@ from ...exceptions import MCPConfigError
 from ...helpers.log import alert
 from ..documents import names, nearest, refuse_misspelt, repeated, seconds, section, switch
 from ..restrictions import Restriction, as_hosts_spell
+from ..sandbox import Sandbox
 from ..targets import is_url
 from .entry import read_entry, read_restrictions, refuse_repeats
 from .oauth import read_oauth
+from .sandboxes import asked_for, narrowed
 from .variables import BRACED, Answers, Variables
 
 Entry = dict[str, Any]
 
 _ROOTS = ("mcpServers", "servers", "mcp_servers")
+_SETTINGS = ("mcp", "context_servers", "tailor", "tools", "permission", "permissions", "lock", "sandbox")
 _URLS = ("url", "serverUrl", "httpUrl")
 _TARGETS = ("command", "directory_path", *_URLS)
 _NAMES_A_SERVER = re.compile(r"mcp[_:]|[^(]*(/|__|_\*$)")
@@ -35,7 +38,7 @@ class Host:
     env_beside_url: ClassVar[bool] = False  # Whether a remote entry may have "env".
 
     def __init__(self, file: Path, document: dict[str, Any]) -> None:
-        _refuse_twice(document, ("mcp", "context_servers", "tailor", "tools", "permission", "permissions", "lock"))
+        _refuse_twice(document, _SETTINGS)
         self.file = file
         self.document = document
         self.project = self.project_of(file) or _project_above(file.parent)
@@ -55,6 +58,8 @@ class Host:
         """Every server in the file, by name."""
         document = self._settings()
         _refuse_twice(document, _ROOTS)
+        for key in (key for key, value in document.items() if not is_entry(value) and key not in _SETTINGS):
+            refuse_misspelt(key, ("sandbox",))  # Otherwise the servers would run unconfined.
         groups = [document[root] for root in _ROOTS if root in document and not is_entry(document[root])]
         return merged(groups) if groups else _at_the_top(document)
 
@@ -109,6 +114,11 @@ class Host:
         """The variables that this host gives each of its servers."""
         return {}
 
+    def sandbox(self, entry: Entry, variables: Variables) -> Sandbox | None:
+        """What the file confines this command to."""
+        settings = self._settings()
+        return asked_for(entry, {} if is_entry(settings.get("sandbox")) else settings, variables)
+
     def server(self, name: str, given: Entry, answers: Answers, shared: Mapping[str, Any]) -> dict[str, Any]:
         """The entry as ``read_options`` takes it. ``shared`` holds the arguments given in code."""
         refuse_repeats(given)
@@ -126,6 +136,10 @@ class Host:
             server["auth"] = read_oauth(name, entry, variables, shared.get("auth"))
             if self.env_beside_url and server.pop("env", None):
                 alert("Server {server!r} has a URL, so its env is not sent. Put a key in headers", server=name)
+            if entry.get("sandbox") and "sandboxEnabled" not in entry:
+                raise MCPConfigError("sandbox applies to a command, not to a url. Remove it.")
+        else:
+            server["sandbox"] = narrowed(self.sandbox(entry, variables), shared.get("sandbox"), name)
         return server
 
     def _restrictions(self, name: str, entry: Entry) -> list[Restriction]:
@@ -186,6 +200,5 @@ def _at_the_top(document: dict[str, Any]) -> dict[str, Any]:
     if is_entry(document):
         raise MCPConfigError('the server needs a name: {"mcpServers": {"name": {...}}}.')
     entries = {name: entry for name, entry in merged([document]).items() if isinstance(entry, dict)}
-    if not is_entry(entries.get("tailor")):
-        entries.pop("tailor", None)
+    entries = {name: entry for name, entry in entries.items() if name not in ("tailor", "sandbox") or is_entry(entry)}
     return entries if any(nearest(key, _TARGETS) for entry in entries.values() for key in entry) else {}

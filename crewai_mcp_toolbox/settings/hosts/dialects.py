@@ -11,8 +11,10 @@ from ...exceptions import MCPConfigError
 from ...helpers.log import alert
 from ..documents import choice, errors_in, names, parse_document, read_text, seconds, section, table
 from ..restrictions import Permission, Restriction, as_hosts_spell, never, only
+from ..sandbox import Sandbox
 from ..targets import as_text
 from .base import Entry, Host, is_entry, merged, permission_lists
+from .sandboxes import asked_for, geminis
 from .variables import BRACED_OR_BARE, BRACED_OR_FILE, ENV_OR_FILE, NO_VARIABLES, OF_AN_EDITOR, Variables, is_sent_whole
 
 _EFFECTS: Mapping[str, Permission] = {"allow": "allow", "ask": "ask", "deny": "deny"}
@@ -73,6 +75,11 @@ class ClaudeCode(Host):
             alert(f"{words} to a variable of another name", key=key, name=name, server=variables.server)
             return ""
         return variables.values.get(name)
+
+    def sandbox(self, entry: Entry, variables: Variables) -> Sandbox | None:
+        """The ``sandbox`` in its settings is for the shell tool, and does not cover servers."""
+        is_settings = self.file.name.startswith("settings")
+        return asked_for(entry, {}, variables) if is_settings else super().sandbox(entry, variables)
 
     def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
         """This host keeps its rules in the project's settings, and not beside the servers."""
@@ -151,7 +158,15 @@ class Gemini(Host):
     @classmethod
     def recognises(cls, file: Path, document: dict[str, Any]) -> bool:
         lists = (("mcp", "allowed"), ("mcp", "excluded"), ("tools", "exclude"), ("tools", "confirmationRequired"))
-        return any(isinstance(section(document, group).get(key), list) for group, key in lists)
+        has_list = any(isinstance(section(document, group).get(key), list) for group, key in lists)
+        return has_list or bool(section(document, "tools").get("sandbox") and "mcpServers" in document)
+
+    def sandbox(self, entry: Entry, variables: Variables) -> Sandbox | None:
+        tools, older = section(self.document, "tools"), self.document.get("sandbox")
+        kind = tools.get("sandbox", None if isinstance(older, dict) else older)
+        if kind is None or entry.keys() & {"sandbox", "sandboxEnabled"}:
+            return super().sandbox(entry, variables)
+        return geminis(kind, tools, variables)
 
     def variable(self, expression: str, key: str, variables: Variables) -> str | None:
         """An extension lies outside the workspace, which is where the program was started."""
@@ -172,8 +187,6 @@ class Gemini(Host):
     def translate(self, name: str, entry: Entry) -> Entry:
         if entry.get("httpUrl"):  # Gemini prefers it to "url".
             entry.pop("url", None)
-        if "command" in entry and (section(self.document, "tools").get("sandbox") or self.document.get("sandbox")):
-            alert("Gemini CLI runs in a sandbox here, but server {server!r} will run with your own rights", server=name)
         if (provider := entry.get("authProviderType")) not in (None, "dynamic_discovery"):
             alert("Server {server!r} gets no {provider} token. Pass one as headers=", server=name, provider=provider)
             entry.pop("oauth", None)

@@ -5,17 +5,17 @@ from typing import Any
 
 from ...exceptions import MCPConfigError
 from ...helpers.log import alert
-from ..documents import names, plain, refuse_misspelt, repeated, section, switch
+from ..documents import names, plain, refuse_misspelt, repeated, section
 from ..options import KEYS
 from ..restrictions import Restriction, never, only
 from .variables import Variables
 
 _ALIASES = {"type": "transport", "serverUrl": "url", "httpUrl": "url"}
 _ONLY_IN_CODE = ("servers", "auth", "approve", "on_event", "on_elicit", "name", "middleware", "lock", "lazy")
-_PASSED_ON = [*(key for key in KEYS if key not in _ONLY_IN_CODE), *_ALIASES, "envFile"]
+_PASSED_ON = [*(key for key in KEYS if key not in (*_ONLY_IN_CODE, "sandbox")), *_ALIASES, "envFile"]
 _ALLOWING = ("enabledTools", "enabled_tools", "includeTools")
 _DENYING = ("disabledTools", "disabled_tools", "excludeTools")
-_CHECKED = [*_PASSED_ON, *_ALLOWING, *_DENYING, "disabled", "enabled"]
+_CHECKED = [*_PASSED_ON, *_ALLOWING, *_DENYING, "disabled", "enabled", "sandbox", "sandboxEnabled"]
 _NOT_MISSPELT = ("transportType", "envVars", "env_vars")
 _REMEDIES = {  # It would mislead to ignore these keys in silence.
     **dict.fromkeys(("middleware", "lazy", "restrictions", "approve"), "It can be given only in code"),
@@ -33,7 +33,6 @@ def refuse_repeats(entry: Mapping[str, Any]) -> None:
 
 def read_entry(name: str, entry: Mapping[str, Any], variables: Variables, *, args_see_env: bool) -> dict[str, Any]:
     """Our own keys, with variables filled in. Other hosts' keys are passed over, but a near miss is an error."""
-    _refuse_sandbox(entry)
     if entry.get("lock"):
         raise MCPConfigError("lock covers all the servers. Move it to the top of the file.")
     server: dict[str, Any] = {}
@@ -84,13 +83,3 @@ def read_restrictions(server: str, entry: Mapping[str, Any]) -> Iterator[Restric
     yield from (never(key, denied) for key in _DENYING if (denied := names(entry, key)))
     if off := [name for name, each in section(tools).items() if each is False or section(each).get("enabled") is False]:
         yield never("tools", off)
-
-
-def _refuse_sandbox(entry: Mapping[str, Any]) -> None:
-    """In VS Code ``sandboxEnabled`` turns it on, and ``sandbox`` holds its rules."""
-    if switch(entry, "sandboxEnabled", bool(entry.get("sandbox"))):
-        key = "sandboxEnabled" if entry.get("sandboxEnabled") else "sandbox"
-        raise MCPConfigError(
-            f"it asks for a sandbox ({key}), which the toolbox cannot give. Make its command one that confines it, "
-            'such as `docker run -i`, or set "sandboxEnabled": false to run it with your own rights.'
-        )
