@@ -72,7 +72,7 @@ def _command(name: str) -> Callable[[Command], Command]:
             common = context.obj.then(_take_common(values))
             output = Output(common.as_json)
             try:
-                if context.args:  # not quoted back: it may be the rest of a secret
+                if context.args:  # They are not shown, since they may be the rest of a secret.
                     raise MCPConfigError(f"Too many words for `{name}`. Put quotes around a value that holds spaces.")
                 with output.showing_the_wire() if common.verbose else nullcontext():
                     code = command(common, **values)
@@ -251,7 +251,7 @@ def lock(
     check: Annotated[bool, typer.Option("--check", help="Print the differences, and exit with 1 if any.")] = False,
     elicitation: Annotated[bool, typer.Option("--elicitation", help="For a program that has on_elicit.")] = False,
 ) -> int:
-    """Record each server's instructions and tools, for lock= to hold it to."""
+    """Record each server's tools in a lock file."""
     from . import locking
 
     return locking.lock(_servers(common), file, check=check, elicitation=elicitation)

@@ -1,7 +1,9 @@
 """``crewai-mcp doctor``: starts each server on its own, so that one failure hides no other."""
 
 import json
+import re
 from dataclasses import dataclass, field, replace
+from pathlib import PureWindowsPath
 
 from ..exceptions import (
     STDERR_HEADING,
@@ -13,14 +15,22 @@ from ..exceptions import (
 )
 from ..helpers.redaction import safe_url
 from ..process import find_program
+from ..process.packages import package_of
 from ..schema import Schema
 from ..settings import Program, ServerSpec, Setup
+from ..settings.sandbox import Sandbox
 from ..values.results import ToolSpec
 from .output import BAD_USAGE, UNREACHABLE, Output, advice, count, message_of
 from .servers import Servers
 
 _MOST_WARNINGS = 20
 _BYTES_PER_TOKEN = 4
+_UNPINNED = "has no exact version, so any start may run new code. Name one, as in PACKAGE@1.2.3."
+_LOCAL = r"(\.|/|~|file:|[A-Za-z]:[\\/]).*|.*\.(whl|tgz|tar\.gz|zip)"
+_FIXED = {  # The ways to name a package that give the same code at each start.
+    "npx": re.compile(rf"{_LOCAL}|.+@[v=]?\d+\.\d+\.\d+([-+][\w.+-]+)?|.+#.+"),
+    "uvx": re.compile(rf"{_LOCAL}|[^,]+(==|@) *v?\d[\w.!+-]*|.*git\+\w+://[^/]+/.+@.+"),
+}
 
 
 @dataclass
@@ -29,6 +39,11 @@ class Report:
     ok: bool = False
     program: str | None = None
     url: str | None = None
+    server_name: str | None = None
+    server_version: str | None = None
+    confined: bool = False
+    sandbox: Sandbox | None = None
+    unpinned_package: str | None = None
     transport: str | None = None
     startup_time: float | None = None
     protocol_version: str | None = None
@@ -47,7 +62,7 @@ def examine_all(servers: Servers) -> int:
     setup, output = servers.setup(), servers.output
     reports: list[Report] = []
     owners: dict[str, list[Report]] = {}
-    for spec in setup.servers:  # in turn, so that the times are each server's own
+    for spec in setup.servers:  # They take turns, so that each one's times are its own.
         with output.waiting(f"Starting {spec.name}"):
             report, tools = _examine(servers, setup, spec)
         if not output.as_json:
@@ -74,6 +89,8 @@ def _examine(servers: Servers, setup: Setup, spec: ServerSpec) -> tuple[Report, 
     report, target, tools = Report(spec.name), spec.target, []
     if isinstance(target, Program):
         report.program = find_program(target)
+        report.confined, report.sandbox = target.sandbox is not None, target.sandbox
+        report.unpinned_package = _unpinned(target)
     else:
         report.url = safe_url(target.url)
     alone = replace(setup, servers=(replace(spec, required=True, replicas=1),))
@@ -83,6 +100,7 @@ def _examine(servers: Servers, setup: Setup, spec: ServerSpec) -> tuple[Report, 
             tools, status = tailored.list_tools(), client.status()[0]
             report.tools, report.tokens, report.startup_time = len(tools), _tokens(tools), status.startup_time
             report.transport, report.protocol_version = status.transport, status.protocol_version
+            report.server_name, report.server_version = status.server_name, status.server_version
             report.schema_warnings = [
                 f"{tool.name}: {problem}" for tool in tools for problem in Schema(tool.input_schema).problems
             ]
@@ -97,6 +115,25 @@ def _examine(servers: Servers, setup: Setup, spec: ServerSpec) -> tuple[Report, 
     if report.ok and report.junk_lines:
         report.remedy = "The junk is skipped, but other clients may fail on it. Have the server log to stderr."
     return report, tools
+
+
+def _unpinned(program: Program) -> str | None:
+    """The package of npx or uvx, unless it has an exact version. Files for Windows often begin with ``cmd /c``."""
+    words = [program.executable, *program.args]
+    if PureWindowsPath(words[0]).stem.lower() == "cmd" and len(words) > 2 and words[1].lower() == "/c":
+        words = words[2:]
+    launcher = PureWindowsPath(words[0]).stem.lower()
+    package = package_of(replace(program, executable=launcher, args=tuple(words[1:])))
+    if package is None or _FIXED["npx" if launcher == "npx" else "uvx"].fullmatch(package):
+        return None
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", package)  # A URL may hold a token.
+
+
+def _confinement(sandbox: Sandbox | None) -> str:
+    if sandbox is None:
+        return "not confined; it runs with your own rights"
+    folders = [f"reads {path}" for path in sandbox.read] + [f"writes {path}" for path in sandbox.write]
+    return "\n".join([f"confined, {'with' if sandbox.network else 'without'} the network", *folders])
 
 
 def _tokens(tools: list[ToolSpec]) -> int:
@@ -134,6 +171,9 @@ def _show(report: Report, output: Output) -> None:
     junk = count(report.junk_lines, "line") if report.junk_lines else "none" if started and report.program else None
     rows = {
         "URL" if report.url else "Program": report.url or report.program or "not found",
+        "Server": " ".join(filter(None, [report.server_name, report.server_version])),
+        "Package": report.unpinned_package and f"{report.unpinned_package} {_UNPINNED}",
+        "Sandbox": None if report.url else _confinement(report.sandbox),
         "Start-up": None if report.startup_time is None else f"{report.startup_time:.2f} s",
         "Protocol": report.protocol_version and f"{report.protocol_version} over {report.transport}",
         "Tools": str(report.tools) if started else None,
@@ -147,7 +187,7 @@ def _show(report: Report, output: Output) -> None:
     }
     if not report.ok:
         output.line(f"{report.name}: FAILED", "bold red")
-    elif report.junk_lines or warnings:
+    elif report.junk_lines or warnings or report.unpinned_package:
         output.line(f"{report.name}: OK, with warnings", "bold yellow")
     else:
         output.line(f"{report.name}: OK", "bold green")

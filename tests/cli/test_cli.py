@@ -302,3 +302,27 @@ def test_doctor_in_words(faulty):
     shown = cli("doctor", *on(faulty({"tools": ["a", "b"]}))).stdout
     assert shown.splitlines()[0].endswith(": OK")
     assert (row(shown, "Program"), row(shown, "Tools")) == (f"Program {sys.executable}", "Tools 2")
+    assert (row(shown, "Server"), row(shown, "Sandbox")[:20]) == ("Server f 1", "Sandbox not confined")
+
+
+def test_doctor_says_what_is_confined_and_which_packages_have_no_version(tmp_path):
+    packages = {
+        "npx -y @scope/notes /data@1.2.3": "@scope/notes",
+        "npx notes@latest": "notes@latest",
+        "npx -p notes@1 serve": "notes@1",
+        "cmd /c npx.cmd -y notes": "notes",
+        "uvx --python 3.12 notes>=1.0": "notes>=1.0",
+        "uv tool run --from git+https://me:hunter2@git.example/notes serve": "git+https://git.example/notes",
+        **dict.fromkeys(["npx -y @scope/notes@1.2.3-rc.1", "npx ./notes", "uvx notes[all]==1.2", "uvx notes@1.2"]),
+        **dict.fromkeys(["uvx --from git+https://git.example/notes@v1 serve", "node notes"]),
+    }
+    # These programs do not exist, so nothing is fetched.
+    entries = [{"command": str(tmp_path / line.split()[0]), "args": line.split()[1:]} for line in packages]
+    entries[0]["sandbox"] = {"write": ["."]}
+    file = write_config(tmp_path, **{f"s{number}": entry for number, entry in enumerate(entries)})
+    reports = json.loads(cli("doctor", "--config", file, "--json", code=3).stdout)
+    assert [report["unpinned_package"] for report in reports] == list(packages.values())
+    assert [report["confined"] for report in reports[:2]] == [True, False]
+    shown = cli("doctor", "--config", file, "--only", "s0", code=3).stdout
+    assert row(shown, "Sandbox") == "Sandbox confined, without the network"
+    assert row(shown, "writes") == f"writes {tmp_path}" and "no exact version" in row(shown, "Package")
