@@ -136,10 +136,17 @@ def test_vs_codes_variables(one, save, tmp_path, caplog):
 
 def test_claude_codes_defaults_and_folders(one, tmp_path, monkeypatch):
     monkeypatch.setenv("EMPTY", "")
+    assert one({}, ".claude.json").target.env == {"CLAUDE_PROJECT_DIR": str(Path.cwd())}
     (tmp_path / ".claude-plugin").mkdir()
     entry = {"args": ["[${EMPTY:-on}]", "${NOT_SET:-on}", "${CLAUDE_PROJECT_DIR:-.}", "${CLAUDE_PLUGIN_ROOT}"]}
-    assert one(entry, ".mcp.json").target.args == ("[]", "on", str(tmp_path), str(tmp_path))
+    assert one(entry, ".mcp.json").target.args == ("[]", "on", str(Path.cwd()), str(tmp_path))
     assert one({"args": entry["args"][:1]}).target.args == ("[on]",)
+
+
+def test_a_server_that_was_rejected_in_claude_code_does_not_run(save):
+    save({"disabledMcpjsonServers": ["shell"]}, ".claude/settings.local.json")
+    file = save({"mcpServers": {name: {"command": "run"} for name in ("notes", "shell")}}, ".mcp.json")
+    assert [spec.name for spec in read_file(file, {}).servers] == ["notes"]
 
 
 def test_copilots_args_see_the_entrys_own_env(one, monkeypatch):
@@ -156,7 +163,7 @@ def test_a_gemini_extensions_folder_and_settings(save, tmp_path, caplog):
     file = save({"settings": settings, "mcpServers": {"a": entry}}, "notes/gemini-extension.json")
     program = read_file(file, {}).servers[0].target
     assert program.args == (str(tmp_path / "notes" / "a.js"), str(Path.cwd()), "eu")
-    assert program.env == {"NOTES_TOKEN": "t0ken", "REGION": "eu"} and "NOT_SET has no value" in caplog.text
+    assert program.env == {"NOTES_TOKEN": "t0ken", "REGION": "eu"} and "setting NOT_SET. Set that" in caplog.text
 
 
 def test_opencodes_nested_layout_and_its_timeouts(save):

@@ -33,8 +33,9 @@ class VSCode(Host):
         kind, _, argument = expression.partition(":")
         if kind == "env" and ":-" not in argument:
             return variables.or_empty(argument, key)
-        if kind == "config" and isinstance(value := self._setting(argument), str | int):
-            return as_text(key, value)
+        if kind == "config":
+            value = _read_beside(self.file.with_name("settings.json")).get(argument)
+            return as_text(key, value) if isinstance(value, str | int) else None
         if kind in variables.predefined():
             return variables.predefined()[kind] if argument == self.project.name else None
         if kind in ("env", "input") or OF_AN_EDITOR.fullmatch(expression):
@@ -43,11 +44,6 @@ class VSCode(Host):
             words = "Server {server!r} gets a variable in {key} as it is written. VS Code reads only {form}"
             alert(words, server=variables.server, key=key, form="${env:NAME}")
         return f"${{{expression}}}"
-
-    def _setting(self, name: str) -> object:
-        file = self.file.with_name("settings.json")
-        with errors_in(file):
-            return parse_document(read_text(file), file).get(name) if os.path.isfile(file) else None
 
 
 class ClaudeCode(Host):
@@ -63,8 +59,16 @@ class ClaudeCode(Host):
     )
 
     def own_env(self, variables: Variables) -> dict[str, str]:
-        is_plugin = os.path.isdir(self.project / ".claude-plugin")
-        return dict.fromkeys(["CLAUDE_PROJECT_DIR", *["CLAUDE_PLUGIN_ROOT"] * is_plugin], str(self.project))
+        """A plugin and the user's own file lie outside the project, which is then where the program was started."""
+        if os.path.isdir(self.project / ".claude-plugin"):
+            return {"CLAUDE_PROJECT_DIR": os.getcwd(), "CLAUDE_PLUGIN_ROOT": str(self.project)}
+        return {"CLAUDE_PROJECT_DIR": os.getcwd() if self.file.name == ".claude.json" else str(self.project)}
+
+    def enabled(self, name: str, entry: Entry) -> bool:
+        """The settings remember the servers of .mcp.json that the user has rejected."""
+        rejected = [names(each, "disabledMcpjsonServers") or () for each in self._project_settings().values()]
+        is_rejected = self.file.name == ".mcp.json" and any(name in each for each in rejected)
+        return super().enabled(name, entry) and not is_rejected
 
     def variable(self, expression: str, key: str, variables: Variables) -> str | None:
         """A credential never goes to a remote server, and a variable that is set but empty beats its default."""
@@ -72,7 +76,12 @@ class ClaudeCode(Host):
         has_password = name.endswith("_BASE_URL") and "@" in variables.values.get(name, "")
         if variables.is_remote and (has_password or self._CREDENTIALS.fullmatch(name)):
             words = "{key} gets nothing for {name}, which Claude Code sends to no remote server. To send it, copy it"
-            alert(f"{words} to a variable of another name", key=key, name=name, server=variables.server)
+            alert(
+                f"Server {{server!r}}: {words} to a variable of another name",
+                key=key,
+                name=name,
+                server=variables.server,
+            )
             return ""
         return variables.values.get(name)
 
@@ -82,11 +91,14 @@ class ClaudeCode(Host):
         return asked_for(entry, {}, variables) if is_settings else super().sandbox(entry, variables)
 
     def restrictions(self, name: str, entry: Entry) -> Iterator[Restriction]:
-        """This host keeps its rules in the project's settings, and not beside the servers."""
-        for file in (self.project / ".claude" / "settings.json", self.project / ".claude" / "settings.local.json"):
-            if os.path.isfile(file):
-                with errors_in(file):
-                    yield from permission_lists(parse_document(read_text(file), file), name)
+        for file, settings in self._project_settings().items():
+            with errors_in(file):
+                yield from permission_lists(settings, name)
+
+    def _project_settings(self) -> dict[Path, dict[str, Any]]:
+        """This host keeps its rules in files of their own, and not beside the servers."""
+        files = (self.project / ".claude" / name for name in ("settings.json", "settings.local.json"))
+        return {file: _read_beside(file) for file in files}
 
 
 class Copilot(Host):
@@ -181,7 +193,8 @@ class Gemini(Host):
             variables.load(str(file))
         wanted = [str(setting.get("envVar")) for setting in settings]
         for name in (name for name in wanted if name not in variables.values):
-            alert("The extension's setting {name} has no value. Set that variable", name=name, server=variables.server)
+            words = "Server {server!r} does not get the extension's setting {name}. Set that variable"
+            alert(words, server=variables.server, name=name)
         return {name: variables.values[name] for name in wanted if name in variables.values}
 
     def translate(self, name: str, entry: Entry) -> Entry:
@@ -359,6 +372,12 @@ def host_of(file: Path, document: dict[str, Any]) -> Host:
     ]
     known = [host for host in matching if not host.own_layout or host.recognises(file, document)]
     return next(iter(known), Host)(file, document)
+
+
+def _read_beside(file: Path) -> dict[str, Any]:
+    """Another of the host's files, which need not exist."""
+    with errors_in(file):
+        return parse_document(read_text(file), file) if os.path.isfile(file) else {}
 
 
 def _those_set(variables: dict[str, Any]) -> dict[str, Any]:
