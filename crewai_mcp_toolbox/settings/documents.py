@@ -23,6 +23,12 @@ else:
 
 T = TypeVar("T")
 
+_SLIPS = {
+    ("```",): "That is a Markdown fence. Remove it, and the one at the end",
+    ("NaN", "Infinity"): "That is no number in JSON. Write a number, or leave the key out",
+    ("True", "False", "None"): "Write true and false in lower case, and leave out a key that has no value",
+}
+
 
 class _Members(dict[str, Any]):
     """An object that remembers which names came twice, since a plain dict would silently keep the last."""
@@ -80,7 +86,7 @@ def _parse_toml(text: str) -> dict[str, Any]:
     except (ValueError, ArithmeticError) as error:
         found = re.search(r"at line (\d+), column (\d+)", str(error))
         rest = text.split("\n")[int(found[1]) - 1][int(found[2]) - 1 :] if found else ""
-        advice = _odd_character(rest) or "Look there for a missing quote or a single backslash"
+        advice = _slip(rest) or "Look there for a missing quote or a single backslash"
         raise MCPConfigError(f"bad TOML: {error}. {advice}.") from None
 
 
@@ -96,17 +102,19 @@ def _parse_json(text: str) -> Any:
             raise MCPConfigError(f"bad JSON: {error}") from None
         before = text.encode()[: int(found[1])].decode(errors="ignore")
         lines = before.split("\n")
-        advice = _odd_character(text[len(before) :]) or "Look there for a missing comma, double quote or bracket"
+        advice = _slip(text[len(before) :]) or "Look there for a missing comma, double quote or bracket"
         if "escape" in found[2]:
             advice = "That is a single backslash: double it, or use / in paths"
+        elif text.lstrip().startswith('"'):
+            advice = "The outer braces are missing. Put the whole text between { and }"
         place = f"line {len(lines)}, column {len(lines[-1]) + 1}"
         raise MCPConfigError(f"bad JSON at {place}: {found[2]}. {advice}.") from None
 
 
-def _odd_character(rest: str) -> str | None:
-    """Text that was copied from a web page has no-break spaces and curly quotes, which look like the right ones."""
+def _slip(rest: str) -> str | None:
+    """The cause of a parse error, from the text at its place. Pasted text has characters that only look right."""
     if rest[:1].isascii():
-        return None
+        return next((advice for starts, advice in _SLIPS.items() if rest.startswith(starts)), None)
     return f"There is a {unicodedata.name(rest[0], 'character').lower()} (U+{ord(rest[0]):04X}). Type it anew"
 
 
