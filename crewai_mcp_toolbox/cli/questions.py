@@ -35,6 +35,11 @@ def on_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
 
 
+def _is_watched() -> bool:
+    """Whether a person can answer, and also sees what we show on stderr."""
+    return on_terminal() and sys.stderr.isatty()
+
+
 class Questions:
     """Asks on the main thread. Ctrl-C reaches only that one, and a read on another would take the shell's next line."""
 
@@ -115,7 +120,7 @@ def ask_input(output: Output, name: str, definition: Mapping[str, Any]) -> str:
 def confirm_file(output: Output, file: ConfigFile) -> None:
     """Ask before running a file that the user did not name. It may have come with a folder that was just cloned."""
     refusal = MCPConfigError(f"./{file.path.name} was not run. Read it, and then name it: --config {file.path.name}")
-    if not (on_terminal() and sys.stderr.isatty()):
+    if not _is_watched():
         raise refusal
     folder = platformdirs.user_data_path("crewai-mcp-toolbox", appauthor=False) / "trusted"
     record = folder / f"{hashlib.sha256(os.fsencode(file.path)).hexdigest()}.json"

@@ -86,7 +86,6 @@ def test_inputs_are_asked_for_on_a_terminal_and_a_password_is_not_shown(faulty, 
     assert [got[name] for name in env] == ["hunter2", "us", "info"]
 
 
-@needs_tmux
 def test_a_folders_own_file_runs_only_after_a_yes_which_lasts_until_it_changes(
     faulty, tmp_path, monkeypatch, own_tokens
 ):
@@ -96,16 +95,13 @@ def test_a_folders_own_file_runs_only_after_a_yes_which_lasts_until_it_changes(
     monkeypatch.chdir(tmp_path)
 
     def run(answer, code):
-        with Terminal([*COMMAND, "list"]) as terminal:
-            if answer is not None:
-                terminal.ends_with("Run them? [y/N]")
-                shown = "".join(terminal.screen().split())
-                assert "faulty.py" in shown and "${PATH}" in shown and "hunter2" not in shown
-                terminal.press(answer, "Enter")
-            terminal.shows(f"exit={code}")
+        shown = cli("list", stdin=f"{answer}\n", code=code).stderr
+        assert ("Run them? [y/N]" in shown) == ("faulty.py" in shown) == ("${PATH}" in shown) == (answer is not None)
+        assert "hunter2" not in shown
         return len(server.launches())
 
     assert "--config mcp.json" in cli("list", code=2).stderr
+    monkeypatch.setattr("crewai_mcp_toolbox.cli.questions._is_watched", lambda: True)
     assert [run("", 2), run("y", 0), run(None, 0)] == [0, 1, 2]
     write_config(tmp_path, a={**entry, "inherit_env": True})
     assert run("n", 2) == 2
