@@ -206,7 +206,7 @@ def save(result: ToolResult | ResourceResult, target: Path) -> Iterator[tuple[Pa
     """Each binary block, or the text if there is none. Only the very file that was named is ever overwritten."""
     blocks = [(block.data, block.mime_type) for block in result.content if block.data is not None]
     try:
-        for index, (data, kind) in enumerate(blocks or [(result.text.encode(errors="replace"), "text/plain")]):
+        for index, (data, kind) in enumerate(blocks or [(_own_text(result).encode(errors="replace"), "text/plain")]):
             suffix = mimetypes.guess_extension((kind or "").partition(";")[0]) or ".bin"
             path = target / f"result{suffix}" if target.is_dir() else target
             if index or path != target:
@@ -216,6 +216,14 @@ def save(result: ToolResult | ResourceResult, target: Path) -> Iterator[tuple[Pa
     except OSError as error:
         words = f"The server answered, but {target} could not be written ({error.strerror}). Choose another --output."
         raise MCPConfigError(words) from None
+
+
+def _own_text(result: ToolResult | ResourceResult) -> str:
+    """An empty result is saved as an empty file, and not as the words that we show in its place."""
+    structured = result.structured if isinstance(result, ToolResult) else None
+    values = structured.values() if isinstance(structured, dict) else [] if structured is None else [structured]
+    is_empty = all(value == "" for value in (*values, *(block.text for block in result.content)))
+    return "" if is_empty and structured != {} else result.text
 
 
 def _unused(path: Path) -> Path:

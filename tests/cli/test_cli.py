@@ -247,6 +247,17 @@ def test_a_saved_result_is_not_printed_too(faulty, tmp_path):
     assert json.loads(cli(*call, "--json").stdout) == {"files": [str(target)], "text": ""}
 
 
+@pytest.mark.parametrize(("structured", "saved"), [(None, None), ({"content": ""}, None), ({"rows": 0},) * 2])
+def test_an_empty_result_is_saved_as_an_empty_file(memory, tmp_path, structured, saved):
+    server, target = memory(), tmp_path / "out"
+    server.methods["tools/call"] = lambda _: {
+        "content": [{"type": "text", "text": ""}],
+        "structuredContent": structured,
+    }
+    cli("-s", server.command, "call", "echo", "-o", target)
+    assert json.loads(target.read_text() or "null") == saved
+
+
 def test_progress_goes_to_stderr(faulty):
     done = cli(*on(faulty()), "call", "progress")
     assert done.stdout == "{}\n"
