@@ -18,6 +18,11 @@ from .spec import Setup
 from .targets import as_path
 from .views import Rule, read_tailor
 
+_LAUNCHING = """
+    args env environment env_vars cwd directory_path type transport url serverUrl httpUrl headers http_headers verify
+    oauth bearer_token_env_var environment_id sandboxEnabled replicas
+""".split()  # noqa: SIM905
+
 
 def read_file(path: str | os.PathLike[str], options: Mapping[str, Any], inputs: Inputs = None) -> Setup:
     """All of a file's servers, with ``options`` as their defaults.
@@ -96,6 +101,13 @@ class ConfigFile:
             cwd = options.get("cwd") or self._host.project
             setup = read_options(None, None, {**options, "cwd": cwd, "servers": servers})
             return replace(setup, tailor=(*self._rules(), *setup.tailor))
+
+    def replace_servers(self, command: str) -> None:
+        """Keep only the entries' rules on tools, so that a test needs none of the servers' paths and keys."""
+        for name, entry in self.entries.items():
+            unused = _LAUNCHING if "$" in str(entry.get("tailor")) else [*_LAUNCHING, "envFile"]  # A pin may use it.
+            kept = {key: value for key, value in entry.items() if key not in unused}
+            self.entries[name] = kept | {"command": command, "sandbox": False}
 
     def _lock(self) -> str | None:
         """The path of the lock file that the file names."""
