@@ -59,6 +59,8 @@ def grants(save, tmp_path):
             {},
             ("work", "work/out", False),
         ),
+        (VS_CODE, vs_codes(filesystem={"allowWrite": ["~"], "denyWrite": [".git"]}), {}, ("work/.git", ".", False)),
+        (VS_CODE, vs_codes(filesystem={"allowWrite": ["out"], "denyWrite": ["."]}), {}, ("work", "", False)),
         (VS_CODE, vs_codes(network={"allowedDomains": ["*"]}), {}, ("work", "", True)),
         (VS_CODE, vs_codes(network={"deniedDomains": ["a.example"]}), {}, ("work", "", False)),
         (VS_CODE, {"sandboxEnabled": True}, {"sandbox": {"filesystem": {"allowWrite": ["."]}}}, ("work", "", False)),
@@ -87,7 +89,7 @@ def test_what_a_file_grants(grants, place, entry, top, expected):
         (vs_codes(network={"allowedDomains": ["*"]}), {"sandbox": {"network": {"deniedDomains": ["a"]}}}, "domains"),
         (vs_codes(filesystem={"denyRead": ["**/.env"]}), {}, "denyRead .* gets all of"),
         (vs_codes(), {"sandbox": {"filesystem": {"denyRead": ["~"]}}}, "denyRead .* gets all of"),
-        (vs_codes(filesystem={"allowWrite": ["."], "denyWrite": [".git"]}), {}, "denyWrite .* gets all of"),
+        (vs_codes(filesystem={"allowWrite": ["."], "denyWrite": ["*.py"]}), {}, "denyWrite .* gets all of"),
         (vs_codes(filesystem={"denyExec": ["x"]}), {}, "rule 'denyExec' cannot be enforced"),
         ({}, {"tools": {"sandbox": "runsc"}}, "Gemini CLI .* cannot be enforced"),
         ({"sandbox": {"wirte": ["."]}}, {}, "Did you mean 'write'"),
@@ -116,6 +118,9 @@ def test_a_file_can_narrow_the_sandbox_in_code_but_not_lift_or_widen_it(grants, 
     assert grants({"sandbox": True}, {}, sandbox=False) == ("", "", False) and not caplog.text
     assert grants({"sandbox": {"write": ["~"], "network": True}}, {}, sandbox=bound) == ("docs", "work", False)
     assert "gets less than its file allows" in caplog.text
+    bound["read"] = [tmp_path / "work" / ".git"]
+    entry = {"sandbox": {"write": [".", ".git/hooks"]}}
+    assert grants(entry, {}, sandbox=bound) == ("work/.git/hooks work/.git", "work", False)
 
 
 def test_vs_codes_rules_hold_for_a_real_server(save, tmp_path):
@@ -124,7 +129,8 @@ def test_vs_codes_rules_hold_for_a_real_server(save, tmp_path):
     (tmp_path / "key").write_text("secret")
     entry = {"command": sys.executable, "args": ["-S", str(SERVERS / "probe.py")]}
     codes = ["Path('out/a').write_text('a')", "Path('b').write_text('b')", "Path('../key').read_text()"]
-    for rules, refused in [({}, [False] * 3), (vs_codes(filesystem={"allowWrite": ["out"]}), [False, True, True])]:
+    confined = vs_codes(filesystem={"allowWrite": ["."], "denyWrite": ["b"]})
+    for rules, refused in [({}, [False] * 3), (confined, [False, True, True])]:
         with MCPClient.from_file(save(entry | rules, {}, VS_CODE)) as client:
             assert ["refused" in client.call_tool("evaluate", {"code": code}).text for code in codes] == refused
     with pytest.raises(MCPProcessError, match="denies '/etc', but it needs"):

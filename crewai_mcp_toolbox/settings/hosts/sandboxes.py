@@ -14,6 +14,7 @@ from ..documents import names, section, switch, table
 from ..sandbox import Sandbox, is_within, read_sandbox
 from .variables import Variables
 
+_NOTHING, _READ, _WRITE = range(3)
 _VS_CODES = {"filesystem": ("allowWrite", "denyRead", "denyWrite"), "network": ("allowedDomains", "deniedDomains")}
 _LIKE_OURS = ("true", "1", "docker", "podman", "sandbox-exec")  # Gemini's other kinds promise more than ours does.
 _OWN_RULES = 'Give the server rules that can be, as in "sandbox": {"read": [...], "write": [...], "network": false}'
@@ -47,12 +48,19 @@ def narrowed(asked: Sandbox | None, in_code: object, server: str) -> Sandbox | N
     """What both the file and the program allow, so that a file can neither lift nor widen the program's sandbox."""
     if (bound := read_sandbox(in_code)) is None or asked is None:
         return asked or bound
-    write = _common(asked.write, bound.write)
-    read = tuple(path for path in _common(asked.read + asked.write, bound.read + bound.write) if path not in write)
-    both = replace(asked, read=read, write=write, network=asked.network and bound.network)
-    if (set(read), set(write), both.network) != (set(asked.read) - set(write), set(asked.write), asked.network):
+    paths = dict.fromkeys([*asked.read, *asked.write, *bound.read, *bound.write])
+    rights = {path: min(_right(asked, path), _right(bound, path)) for path in paths}
+    if any(rights[path] < _right(asked, path) for path in paths) or (asked.network and not bound.network):
         alert("Server {server!r} gets less than its file allows, since sandbox= in code allows less", server=server)
-    return both
+    read, write = (tuple(path for path in paths if rights[path] == right) for right in (_READ, _WRITE))
+    return replace(asked, read=read, write=write, network=asked.network and bound.network)
+
+
+def _right(sandbox: Sandbox, path: str) -> int:
+    """The innermost folder decides, since a read-only path may lie within a writable one."""
+    named = [(folder, _READ) for folder in sandbox.read] + [(folder, _WRITE) for folder in sandbox.write]
+    around = [(len(os.path.realpath(folder)), right) for folder, right in named if is_within(path, folder)]
+    return max(around)[1] if around else _NOTHING
 
 
 def _ours(given: object, variables: Variables) -> Sandbox | None:
@@ -82,21 +90,21 @@ def _vs_codes(own: Mapping[str, Any], shared: Mapping[str, Any], variables: Vari
     denied = [section(rules, "network").get("deniedDomains") for rules in (own, shared)]
     if allowed and ("*" not in allowed or any(denied)):
         raise MCPConfigError(f"a sandbox that allows only some domains cannot be enforced. {_OWN_RULES}.")
-    read, write = (str(variables.project),), _paths(section(own, "filesystem"), "allowWrite", variables)
-    hidden = _denied("denyRead", (own, shared), read + write, variables)
-    _denied("denyWrite", (own, shared), write, variables)
-    return Sandbox(read, write, bool(allowed), hidden)
+    files = [section(rules, "filesystem") for rules in (own, shared)]
+    hidden, frozen = (sum((_paths(each, key, variables) for each in files), ()) for key in ("denyRead", "denyWrite"))
+    write = tuple(path for path in _paths(files[0], "allowWrite", variables) if not _in_any(path, frozen))
+    read: tuple[str, ...] = () if _in_any(str(variables.project), write) else (str(variables.project),)
+    read += tuple(path for path in frozen if _in_any(path, write))
+    _kept_out("denyWrite", [path for path in frozen if not _is_literal(path)], write)
+    return Sandbox(read, write, bool(allowed), _kept_out("denyRead", hidden, read + write))
 
 
-def _denied(
-    key: str, rules: Iterable[Mapping[str, Any]], granted: tuple[str, ...], variables: Variables
-) -> tuple[str, ...]:
-    """A folder is granted whole or not at all. A pattern stands for the folder that it begins with."""
-    patterns = [Path(path) for each in rules for path in _paths(section(each, "filesystem"), key, variables)]
-    paths = tuple(str(Path(*itertools.takewhile(_is_literal, pattern.parts))) for pattern in patterns)
+def _kept_out(key: str, patterns: Iterable[str], granted: tuple[str, ...]) -> tuple[str, ...]:
+    """The denied paths, if they are apart from what is granted. A pattern stands for the folder that it begins with."""
+    paths = tuple(str(Path(*itertools.takewhile(_is_literal, Path(pattern).parts))) for pattern in patterns)
     for path, folder in itertools.product(paths, granted):
-        if _common([path], [folder]):
-            words = f"the sandbox's {key} of {path!r} cannot be enforced, since the server gets all of {folder!r}"
+        if is_within(path, folder) or is_within(folder, path):
+            words = f"the sandbox's {key} in {path!r} cannot be enforced, since the server gets all of {folder!r}"
             raise MCPConfigError(f"{words}. {_OWN_RULES}.")
     return paths
 
@@ -109,7 +117,5 @@ def _paths(holder: Mapping[str, Any], key: str, variables: Variables) -> tuple[s
     return tuple(os.path.abspath(variables.path(path, key)) for path in names(holder, key) or ())
 
 
-def _common(these: Iterable[str], those: Iterable[str]) -> tuple[str, ...]:
-    """The paths of either list that lie within a path of the other."""
-    pairs = [pair for this, that in itertools.product(these, those) for pair in ((this, that), (that, this))]
-    return tuple(dict.fromkeys(path for path, folder in pairs if is_within(path, folder)))
+def _in_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
