@@ -32,6 +32,7 @@ from ..exceptions import (
     MCPToolError,
     MCPToolExecutionError,
 )
+from ..helpers.log import wire_logger
 from ..helpers.text import shorten
 from ..schema.values import exact_json
 from ..values.events import Progress
@@ -163,15 +164,14 @@ class Output:
 
     @contextmanager
     def showing_the_wire(self) -> Iterator[None]:
-        wire, handler = logging.getLogger("crewai_mcp_toolbox.wire"), _Notes(self)
-        level = wire.level
-        wire.setLevel(logging.DEBUG)
-        wire.addHandler(handler)
+        handler, level = _Notes(self), wire_logger.level
+        wire_logger.setLevel(logging.DEBUG)
+        wire_logger.addHandler(handler)
         try:
             yield
         finally:
-            wire.removeHandler(handler)
-            wire.setLevel(level)
+            wire_logger.removeHandler(handler)
+            wire_logger.setLevel(level)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -258,6 +258,13 @@ def test_an_empty_result_is_saved_as_an_empty_file(memory, tmp_path, structured,
     assert json.loads(target.read_text() or "null") == saved
 
 
+def test_verbose_shows_the_wire_without_secrets(memory):
+    call = ["-s", memory().command, "--env", "API_KEY=hunter2-secret", "call", "echo", "a=hunter2-secret"]
+    shown = cli("-v", *call).stderr
+    assert '"tools/call"' in shown and " <- " in shown and "[secret:API_KEY]" in shown and "hunter2" not in shown
+    assert cli(*call).stderr == ""
+
+
 def test_progress_goes_to_stderr(faulty):
     done = cli(*on(faulty()), "call", "progress")
     assert done.stdout == "{}\n"

@@ -60,7 +60,7 @@ def test_a_servers_question_is_answered_declined_or_cancelled(faulty):
 def test_off_a_terminal_no_question_is_taken(faulty):
     tool, params = asking(FORM)
     done = cli(*on(faulty({"tools": [tool]})), "call", "elicit", f"params:={params}", stdin="2\ny\n\n\n")
-    assert "did not declare that capability" in done.stdout
+    assert "does not offer the capability" in done.stdout
 
 
 @needs_tmux
