@@ -135,6 +135,12 @@ class Gateway:
         return self.lifecycle.is_up
 
     @property
+    def is_changing(self) -> bool:
+        """Whether a listing or a launch is under way, which ``settled_catalog`` would wait for."""
+        engine = self.lifecycle.engine
+        return engine is not None and any(each.pending_changes() for each in list(engine.fleet.servers.values()))
+
+    @property
     def is_closed(self) -> bool:
         return self.lifecycle.closed
 

@@ -1,8 +1,10 @@
 """``ToolList``: CrewAI tools that know the client or view they came from."""
 
 import copy
+import glob
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, overload
 
 from typing_extensions import TypeVar
@@ -11,7 +13,7 @@ from .adapters.base import catalog_of
 from .client import MCPClient
 from .exceptions import ToolKeyError
 from .helpers.text import encodable, suggest
-from .settings.views import Scripting, Selection, Step, Tailor, read_searching, read_selection
+from .settings.views import Scripting, Searching, Selection, Step, Tailor, matches, read_searching, read_selection
 from .view import Embed, MCPView, Middleware, Patterns, instructions_of
 
 if TYPE_CHECKING:
@@ -78,6 +80,29 @@ class ToolList(list["MCPTool"], Generic[Client]):
     def __contains__(self, key: object) -> bool:
         return named(self, key) is not None if isinstance(key, str) else super().__contains__(key)
 
+    @overload  # type: ignore[override]
+    def __add__(self, other: "ToolList[Any]") -> "ToolList[MCPView]": ...
+    @overload
+    def __add__(self, other: list[Any]) -> list[Any]: ...
+    def __add__(self, other: list[Any]) -> list[Any]:
+        """Two of these give one. A tool on the right whose name is taken gets its server's in front."""
+        from .adapters.crewai.factory import named_apart
+
+        if not isinstance(other, ToolList):
+            return super().__add__(other)
+        parts = [part for each in (self, other) for part in (each.parts if isinstance(each, _Sum) else [each])]
+        gateways = [part.client.__gateway__() for part in parts]
+        steps = [step for gateway in gateways for step in gateway.steps]
+        only_select = all(isinstance(step, Selection) and not (step.tailor or step.middleware) for step in steps)
+        if only_select and all(gateway.root is gateways[0].root for gateway in gateways):
+            tools = {tool.mcp_name: tool for tool in self}
+            tools |= {tool.mcp_name: tool for tool in other if tool.mcp_name not in tools}
+            return ToolList(tools.values(), MCPView(gateways[0].root.then(Selection(tuple(map(glob.escape, tools))))))
+        return _Sum([*self, *named_apart(other, self)], parts)
+
+    def __iadd__(self, other: Iterable[Any]) -> Any:  # type: ignore[misc]
+        return self + other if isinstance(other, ToolList) else super().__iadd__(other)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "ToolList[Client]":
         return ToolList((copy.deepcopy(tool, memo) for tool in self), self.client)  # as the tools share theirs
 
@@ -91,8 +116,77 @@ class ToolList(list["MCPTool"], Generic[Client]):
         if removed := (catalog.tools.keys() & offered.keys()) - {tool.mcp_name for tool in self}:
             gateway = gateway.then(Selection(without=tuple(sorted(removed))))
         view = MCPView(gateway.then(step))
-        settings = self[0].factory.settings_of(self) if self else None
-        return ToolList(MCPToolFactory(view, settings).changed_tools() or (), view)
+        return ToolList(MCPToolFactory(view, MCPToolFactory.settings_of(self)).changed_tools() or (), view)
+
+
+class _Sum(ToolList[MCPView]):
+    """Lists that no one view can stand for, such as those of two toolsets. Each part is narrowed by itself."""
+
+    def __init__(self, tools: Iterable["MCPTool"], parts: list[ToolList[Any]]) -> None:
+        list.__init__(self, tools)
+        self.parts = parts
+
+    def __getattr__(self, name: str) -> Any:
+        hint = " This list is a sum of several, so use the client of one of those." if name == "client" else ""
+        raise AttributeError(f"A ToolList has no attribute {name!r}.{hint}")
+
+    @property
+    def instructions(self) -> str:
+        return "\n\n".join(filter(None, dict.fromkeys(part.instructions for part in self.parts)))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Sum":
+        return _Sum((copy.deepcopy(tool, memo) for tool in self), self.parts)
+
+    def _narrowed(self, step: Step) -> ToolList[MCPView]:
+        narrowed = []
+        for part in self.parts:
+            own = {(tool.view_key, tool.mcp_name) for tool in part}
+            tools = [tool for tool in self if (tool.view_key, tool.mcp_name) in own]  # as they are in the sum now
+            narrowed.append(ToolList(tools, part.client)._narrowed(self._share(step, part)))  # noqa: SLF001
+        return sum(narrowed[1:], narrowed[0])
+
+    def _share(self, step: Step, part: ToolList[Any]) -> Step:
+        """The step without what only other parts have. What none has goes to the first, which will point it out."""
+
+        def meant(patterns: Iterable[str], has: Callable[[ToolList[Any], str], object]) -> tuple[str, ...]:
+            is_first = part is self.parts[0]
+            return tuple(p for p in patterns if has(part, p) or (is_first and not any(has(o, p) for o in self.parts)))
+
+        if isinstance(step, Searching):
+            return replace(step, always=meant(step.always, _has_tool))
+        if not isinstance(step, Selection):
+            return step
+        step = replace(
+            step, include=step.include and self._spelt(step.include, part), exclude=self._spelt(step.exclude, part)
+        )
+        return replace(
+            step,
+            include=None if step.include is None else meant(step.include, _has_tool),
+            exclude=meant(step.exclude, _has_tool),
+            servers=None if step.servers is None else meant(step.servers, _has_server),
+            tailor=tuple(rule for rule in step.tailor if meant([rule.pattern], _has_tool)),
+        )
+
+    def _spelt(self, patterns: Iterable[str], part: ToolList[Any]) -> tuple[str, ...]:
+        """A name that the sum gave to a tool means that tool alone, which its own part knows by its first name."""
+        theirs = {(tool.view_key, tool.mcp_name) for tool in part}
+        spelt = []
+        for pattern in patterns:
+            renamed = [
+                tool for tool in self if matches([pattern], [tool.name]) and not matches([pattern], [tool.mcp_name])
+            ]
+            spelt += [glob.escape(tool.mcp_name) for tool in renamed if (tool.view_key, tool.mcp_name) in theirs]
+            if not renamed or any(_has_tool(each, pattern) for each in self.parts):
+                spelt.append(pattern)
+        return tuple(spelt)
+
+
+def _has_tool(tools: ToolList[Any], pattern: str) -> bool:
+    return bool(tools.client.__gateway__().real.catalog().matching(pattern))
+
+
+def _has_server(tools: ToolList[Any], server: str) -> bool:
+    return server in tools.client.__gateway__().real.catalog().servers
 
 
 def named(tools: Sequence["MCPTool"], name: str) -> "MCPTool | None":

@@ -88,7 +88,7 @@ def _openai(step, turn):
     message = {"role": "assistant", "content": step}
     if not isinstance(step, str):
         calls = [
-            {"index": i, "id": f"c{turn}_{i}", "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}
+            {"index": i, "id": f"c{turn}_{i}", "type": "function", "function": {"name": n, "arguments": _json(a)}}
             for i, (n, a) in enumerate(step)
         ]
         message = {"role": "assistant", "content": None, "tool_calls": calls}
@@ -102,6 +102,10 @@ def _openai(step, turn):
         "choices": [choice],
         "usage": usage,
     }
+
+
+def _json(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
 def _chunks(reply):

@@ -1,6 +1,7 @@
 """What all adapters share: a tool's definition for a model, and calls whose arguments a model wrote."""
 
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -8,13 +9,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from ..core.call import Subscriber
+from ..core.call import Requester, Subscriber
 from ..core.catalog import NO_SERVER, Catalog, copy_of
 from ..exceptions import MCPConfigError, MCPToolError, MCPToolExecutionError
 from ..gateway import Gateway, Job
 from ..helpers.log import alert
 from ..helpers.names import safe_names
 from ..helpers.text import encodable
+from ..layers.paging import PAGE_CHARS, READER
 from ..runtime.dispatch import Caller, is_pause
 from ..schema import Aliases, Schema, plain_schema
 from ..settings import ServerSpec
@@ -30,6 +32,8 @@ S = TypeVar("S", bound=Subscriber)
 MOST_TOOLS = 128
 """What OpenAI's chat API takes in one request, as do Azure and most that copy it."""
 
+_readers: "weakref.WeakKeyDictionary[Gateway, str]" = weakref.WeakKeyDictionary()  # the name of each view's reader
+
 
 @dataclass(slots=True)
 class Reply:
@@ -39,6 +43,20 @@ class Reply:
     images: list[Image]
     error: Exception | None
     sent: bool
+    structured: Any
+
+
+class Model(Requester):
+    """The model of a framework whose tools are fixed. Its window is not known."""
+
+    page_chars = PAGE_CHARS
+
+    def __init__(self, view: MCPView) -> None:
+        super().__init__()
+        self._gateway = gateway_of(view)
+
+    def reader_name(self) -> str:
+        return _readers.get(self._gateway, READER.spec.name)
 
 
 class Adapter(ABC, Generic[T]):
@@ -61,7 +79,8 @@ class Adapter(ABC, Generic[T]):
 
     async def _list(self, caller: Caller) -> list[T]:
         await self._gateway.settled_catalog(caller)
-        specs = [tool.spec for tool in catalog_of(self.client).tools.values()]
+        tools = catalog_of(self.client).tools
+        specs = [tool.spec for tool in tools.values()] + [READER.spec] * bool(tools and READER.spec.name not in tools)
         return await caller.compute(lambda: self._tools(copy_of(specs)))  # many schemas take a while to convert
 
     @abstractmethod
@@ -71,7 +90,8 @@ class Adapter(ABC, Generic[T]):
         if len(specs) > MOST_TOOLS and not self._warned:  # which provider will get them is not known here
             self._warned = True
             warn_of_count(len(specs), MOST_TOOLS, "OpenAI")
-        self._names = names = safe_names([spec.name for spec in specs], given=self._names)
+        given = {**self._names, READER.spec.name: _name_reader(self._gateway)}
+        self._names = names = safe_names([spec.name for spec in specs], given=given)
         return [self._tool(spec, names[spec.name]) for spec in specs]
 
 
@@ -96,6 +116,20 @@ class ServerEvents(Subscriber):
                     self._receiver(*self._kept.popleft())
             finally:
                 self._passing.release()
+
+
+def _name_reader(gateway: Gateway) -> str:
+    """The lists of views that share no tool may be given to one agent, so their readers need different names."""
+
+    def reachable(view: Gateway) -> set[str]:
+        return {name for name, tool in view.finder.source.catalog().tools.items() if tool.server}
+
+    if gateway not in _readers:
+        own = reachable(gateway)
+        taken = {name for other, name in _readers.copy().items() if other.is_up and own.isdisjoint(reachable(other))}
+        names = [READER.spec.name, *(f"{READER.spec.name}_{n + 2}" for n in range(len(taken)))]
+        _readers[gateway] = next(name for name in names if name not in taken)
+    return _readers[gateway]
 
 
 def subscriber(gateway: Gateway, kind: type[S]) -> S:
@@ -148,8 +182,8 @@ def _replying(gateway: Gateway, name: str, arguments: object, shown_as: str | No
         images = []
         if shown_as is not None and any(block.data for block in result.content):
             config = gateway.setup.settings_of(made.attempts[-1].server if made.attempts else NO_SERVER).config
-            images = await caller.compute(usable_images, result.content, shown_as, config.max_images)
-        return Reply(result.text, images, failure, made.sent)
+            images = await caller.compute(usable_images, result.content, shown_as, config)
+        return Reply(result.text, images, failure, made.sent, result.structured)
 
     return reply
 

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -13,13 +14,13 @@ from ..schema import Aliases, Schema
 from ..values.results import ToolSpec
 from ..view import MCPView
 from . import base
-from .images import Image, illustrated, takes_images
+from .images import Illustrator, Image, takes_images
 from .patch import Patch
 from .turn import Access, Slot, Turn
 
 try:
     from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
     from langchain_core.prompt_values import ChatPromptValue, PromptValue
     from langchain_core.runnables import RunnableConfig
     from langchain_core.tools import BaseTool, InjectedToolArg, ToolException
@@ -37,6 +38,8 @@ _IMAGES = "mcp_images"  # the key in a ToolMessage's artifact, which LangChain s
 _STATE = "mcp_graph_state"
 _PATIENCE = 1.0  # seconds for LangGraph to start an earlier call of the turn, which a middleware may have dropped
 _MOST_TURNS = 256
+
+_model: ContextVar[base.Model | None] = ContextVar("model", default=None)  # None while a program calls a tool
 
 
 class MCPToolAdapter(base.Adapter[BaseTool]):
@@ -128,7 +131,9 @@ class _MCPTool(BaseTool):
     @contextlib.contextmanager
     def _in_turn(self, call: Any) -> Iterator[tuple[Any, Slot]]:
         slot, is_paused = Slot(None, []), False
-        if isinstance(call, dict) and call.get("type") == "tool_call" and _STATE in call["args"]:
+        is_a_models = isinstance(call, dict) and call.get("type") == "tool_call"
+        token = _model.set(base.Model(self._turns.client) if is_a_models and not self.return_direct else None)
+        if is_a_models and _STATE in call["args"]:
             arguments = dict(call["args"])
             slot, call = self._turns.slot(arguments.pop(_STATE), call["id"]), {**call, "args": arguments}
         try:
@@ -137,23 +142,26 @@ class _MCPTool(BaseTool):
             is_paused = is_pause(error)
             raise
         finally:
+            _model.reset(token)
             slot.finish(hold_later=is_paused)
 
     def _run(self, /, **arguments: Any) -> tuple[str, Any]:
-        return self._output(base.call(self._turns.client, self._mcp_name, self._aliases.restored(arguments), self.name))
+        return self._output(base.call(*self._request(arguments), requester=_model.get()))
 
     async def _arun(self, /, **arguments: Any) -> tuple[str, Any]:
-        return self._output(
-            await base.acall(self._turns.client, self._mcp_name, self._aliases.restored(arguments), self.name)
-        )
+        return self._output(await base.acall(*self._request(arguments), requester=_model.get()))
+
+    def _request(self, arguments: dict[str, Any]) -> tuple[MCPView, str, object, str]:
+        return self._turns.client, self._mcp_name, self._aliases.restored(arguments), self.name
 
     def _output(self, reply: base.Reply) -> tuple[str, Any]:
         if reply.error is not None:
             raise ToolException(reply.text) from reply.error
-        if not reply.images:
-            return reply.text, None
-        _MODEL_INPUT.hold_while_open(base.gateway_of(self._turns.client))
-        return reply.text, {_IMAGES: [asdict(image) for image in reply.images]}
+        artifact = {} if reply.structured is None else {"structured_content": reply.structured}  # LangChain's own key
+        if reply.images:
+            _MODEL_INPUT.hold_while_open(base.gateway_of(self._turns.client))
+            artifact[_IMAGES] = [asdict(image) for image in reply.images]
+        return reply.text, artifact or None
 
 
 def _with_images(convert: Callable[..., PromptValue], model: BaseChatModel, *args: Any, **kwargs: Any) -> PromptValue:
@@ -163,10 +171,9 @@ def _with_images(convert: Callable[..., PromptValue], model: BaseChatModel, *arg
     if not any(images := [_images(message) for message in messages]):
         return prompt
     name = getattr(model, "model_name", None) or getattr(model, "model", None) or getattr(model, "model_id", "")
-    if not takes_images(str(name), (getattr(model, "profile", None) or {}).get("image_inputs")):
-        return prompt
+    sees = takes_images(str(name), (getattr(model, "profile", None) or {}).get("image_inputs"))
     bare = [m.model_copy(update={"artifact": None}) if own else m for m, own in zip(messages, images, strict=True)]
-    return ChatPromptValue(messages=illustrated(bare, images, lambda m: isinstance(m, ToolMessage), _user_message))
+    return ChatPromptValue(messages=_Illustrator(str(name), sees=sees).illustrated(bare, images))
 
 
 def _images(message: object) -> list[Image]:
@@ -174,12 +181,30 @@ def _images(message: object) -> list[Image]:
     return [Image(**fields) for fields in artifact.get(_IMAGES, ())] if isinstance(artifact, dict) else []
 
 
-def _user_message(images: list[Image]) -> HumanMessage:
-    blocks: list[Any] = []
-    for image in images:
-        blocks.append({"type": "text", "text": image.caption})
-        blocks.append({"type": "image", "base64": image.base64, "mime_type": image.mime_type})
-    return HumanMessage(blocks)
+class _Illustrator(Illustrator[BaseMessage]):
+    def role(self, message: BaseMessage) -> str:
+        return "assistant" if isinstance(message, AIMessage) else message.type
+
+    def without_thoughts(self, message: BaseMessage) -> BaseMessage:
+        blocks = [] if isinstance(message.content, str) else message.content
+        kept = [block for block in blocks if not (isinstance(block, dict) and _is_signed_thought(block))]
+        return message if len(kept) == len(blocks) else message.model_copy(update={"content": kept})
+
+    def showing(self, images: list[Image]) -> BaseMessage:
+        blocks: list[Any] = []
+        for image in images:
+            blocks.append({"type": "text", "text": image.caption})
+            blocks.append({"type": "image", "base64": image.base64, "mime_type": image.mime_type})
+        return HumanMessage(blocks)
+
+    def saying(self, text: str) -> BaseMessage:
+        return AIMessage(text)
+
+
+def _is_signed_thought(block: dict[str, Any]) -> bool:
+    """In Anthropic's form, in Bedrock's, or in LangChain's own."""
+    is_signed = block.get("type") == "reasoning" and "signature" in block.get("extras", ())
+    return is_signed or block.get("type") in ("thinking", "redacted_thinking", "reasoning_content")
 
 
 # OpenAI's chat format takes no image in a tool's message, and a LangChain tool can reach neither model nor request.

@@ -12,7 +12,7 @@ from ..schema.models import build_model
 from ..values.results import ToolSpec
 from ..view import MCPView
 from . import base
-from .images import Image, illustrated, takes_images
+from .images import Illustrator, Image, takes_images
 from .patch import Patch
 from .turn import Slot, Turn
 
@@ -59,10 +59,10 @@ class _MCPFunctionTool(FunctionTool):
         return self.call(*positional, **arguments)
 
     def call(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
-        arguments.pop(_CONTEXT, None)
+        model = self._model(arguments.pop(_CONTEXT, None))
         if positional:
             return self._refusal(arguments)
-        return self._output(arguments, base.call(*self._request(arguments)))
+        return self._output(arguments, base.call(*self._request(arguments), requester=model))
 
     async def acall(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
         store = getattr(arguments.pop(_CONTEXT, None), "store", None)
@@ -73,10 +73,14 @@ class _MCPFunctionTool(FunctionTool):
             slot = _turns.setdefault(store, Turn()).add(base.access_of(self._view, self._mcp_name, arguments))
         try:
             await slot.await_earlier()
-            reply = await base.acall(*self._request(arguments))
+            reply = await base.acall(*self._request(arguments), requester=self._model(store))
         finally:
             slot.finish()
         return self._output(arguments, reply)
+
+    def _model(self, context: object) -> base.Model | None:
+        """Only an agent gives a context. A program gets the whole text, and so does the user of a direct answer."""
+        return None if context is None or self.metadata.return_direct else base.Model(self._view)
 
     def _request(self, arguments: dict[str, Any]) -> tuple[MCPView, str, object, str]:
         return self._view, self._mcp_name, self._aliases.restored(arguments), self.metadata.get_name()
@@ -126,9 +130,8 @@ def _with_images(prepare: Callable[..., Any], llm: FunctionCallingLLM, *args: An
     history = kwargs.get("chat_history") or []
     if any(images := [_images(message) for message in history]):
         history = [_without_images(message) if own else message for message, own in zip(history, images, strict=True)]
-        if takes_images(llm.metadata.model_name):
-            history = illustrated(history, images, lambda message: message.role == "tool", _user_message)
-        kwargs["chat_history"] = history
+        name = llm.metadata.model_name
+        kwargs["chat_history"] = _Illustrator(name, sees=takes_images(name)).illustrated(history, images)
     return prepare(llm, *args, **kwargs)
 
 
@@ -141,14 +144,23 @@ def _without_images(message: ChatMessage) -> ChatMessage:
     return message.model_copy(update={"blocks": [b for b in message.blocks if not isinstance(b, _ResultImage)]})
 
 
-def _user_message(images: list[Image]) -> ChatMessage:
-    blocks: list[Any] = []
-    for image in images:
-        blocks += [
-            TextBlock(text=image.caption),
-            ImageBlock(image=image.base64.encode(), image_mimetype=image.mime_type),
-        ]
-    return ChatMessage(role="user", blocks=blocks)
+class _Illustrator(Illustrator[ChatMessage]):
+    def role(self, message: ChatMessage) -> str:
+        return str(message.role.value)
+
+    def without_thoughts(self, message: ChatMessage) -> ChatMessage:
+        kept = [block for block in message.blocks if "signature" not in getattr(block, "additional_information", ())]
+        return message if len(kept) == len(message.blocks) else message.model_copy(update={"blocks": kept})
+
+    def showing(self, images: list[Image]) -> ChatMessage:
+        blocks: list[Any] = []
+        for image in images:
+            blocks.append(TextBlock(text=image.caption))
+            blocks.append(ImageBlock(image=image.base64.encode(), image_mimetype=image.mime_type))
+        return ChatMessage(role="user", blocks=blocks)
+
+    def saying(self, text: str) -> ChatMessage:
+        return ChatMessage(role="assistant", content=text)
 
 
 # OpenAI's chat format takes no image in a tool's message, and a LlamaIndex tool can reach neither model nor request.

@@ -22,7 +22,7 @@ _RECAP = (
     "This task was interrupted, and is starting again. These tool calls were already made, and their effects remain. "
     "Do not make them again:"
 )
-_MOST_OF_A_CALL = 1000  # characters of its arguments, and of its result
+MOST_OF_A_CALL = 1000  # characters of its arguments, and of its result
 _MOST_OF_A_RECAP = 16_000
 
 
@@ -79,8 +79,8 @@ class AgentRun(Requester):
         lines: dict[int, str] = {}
         room = _MOST_OF_A_RECAP
         for number, call in sorted(enumerate(self._earlier), key=lambda each: (not each[1].writes, -each[0])):
-            arguments = cut(json.dumps(call.arguments, ensure_ascii=False, default=str), _MOST_OF_A_CALL)
-            line = f"- {call.tool} {arguments}\n  Result: {cut(call.text, _MOST_OF_A_CALL)}"
+            arguments = cut(json.dumps(call.arguments, ensure_ascii=False, default=str), MOST_OF_A_CALL)
+            line = f"- {call.tool} {arguments}\n  Result: {call.text}"
             if (room := room - len(line)) < 0:
                 break
             lines[number] = line

@@ -62,6 +62,14 @@ class Requester:
     def offer(self, tools: Sequence[Tool]) -> None:
         """A result points the model to these unlisted tools: what a search has found, or the reader of pages."""
 
+    def reader_name(self) -> str:
+        """The name under which its model has the reader of this view's pages."""
+        return "read_mcp_result"
+
+    def defer(self, fit: Callable[[str], str]) -> bool:
+        """Whether it will page the result itself with ``fit``, once its framework's hooks have seen the whole text."""
+        return False
+
     def takes_file(self, pdf: Content) -> bool:
         """Whether its model will get this PDF itself, and so needs no text of it."""
         return False

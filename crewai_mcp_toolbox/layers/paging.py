@@ -51,40 +51,51 @@ class Paged(Wrapper):
         call = request.call
         if request.tool is READER:
             given: dict[str, Any] = await checked_arguments(READER, request)
-            return ToolResult(await request.caller.compute(lambda: self._read(**given)))
+            return ToolResult(await request.caller.compute(lambda: self._read(_reader_name(call), **given)))
         result = await self.inner.call(request)
         # The attempts tell which server has answered, which call_mcp_tool itself does not.
         config = self._lifecycle.setup.settings_of(call.attempts[-1].server if call.attempts else NO_SERVER).config
         window = None if call.requester is None else call.requester.page_chars
-        size, text, notes = config.page_chars or window, result.text, list[str]()
+        size, whole, file_notes = config.page_chars or window, result.text, list[str]()
         if files := [block for block in result.content if block.data]:
-            text, notes = await request.caller.compute(self._with_files, call, text, files, window)
-        shown, handle = cut(text, config.max_result_chars), None
-        is_data = request.tool.spec.name != "search_mcp_tools"
-        if window and is_data and len(text) > min(_WORTH_A_REFERENCE, size or window):
-            handle = self._store.add(text, size or window)
-            notes.insert(0, _reference("this whole result", handle))
-        if size and len(shown) > size:
-            handle = handle if handle and shown is text else self._store.add(shown, size)
-            shown = _page_of(shown, size, 1, handle)
-            if call.requester is not None:
-                call.requester.offer([READER])
-        return result if shown is result.text and not notes else replace(result, text="\n".join([shown, *notes]))
+            whole, file_notes = await request.caller.compute(self._with_files, call, whole, files, window)
+
+        def fit(text: str) -> str:
+            shown, handle = cut(text, config.max_result_chars), None
+            notes = file_notes if whole in text else []  # what a hook took out must not come back as a file
+            is_data = request.tool.spec.name != "search_mcp_tools"
+            if window and is_data and len(text) > min(_WORTH_A_REFERENCE, size or window):
+                handle = self._store.add(text, size or window)
+                notes = [_reference("this whole result", handle), *notes]
+            if size and len(shown) > size:
+                handle = handle if handle and shown is text else self._store.add(shown, size)
+                shown = _page_of(shown, size, 1, handle, _reader_name(call))
+                if call.requester is not None:
+                    call.requester.offer([READER])
+            return "\n".join([shown, *notes])
+
+        text = whole if call.requester is not None and call.requester.defer(fit) else fit(whole)
+        return result if text is result.text else replace(result, text=text)
 
     def _with_files(self, call: Call, text: str, files: list[Content], window: int | None) -> tuple[str, list[str]]:
         """The text with that of each PDF, and a note with each file's reference."""
         notes = []
         for block in files:
             data, label = block.data or b"", block_text(block)
-            if is_pdf(block) and label in text and not (call.requester and call.requester.takes_file(block)):
-                text = text.replace(label, f"{label}\n{masked(call, pdf_text(data, call.deadline.remaining))}", 1)
+            if is_pdf(block) and label in text:
+                shown = masked(call, words := pdf_text(data, call.deadline.remaining))
+                is_fit_to_send = shown == words and len(words) <= (
+                    window or 0
+                )  # a file can be neither masked nor paged
+                if not (is_fit_to_send and call.requester and call.requester.takes_file(block)):
+                    text = text.replace(label, f"{label}\n{shown}", 1)
             if window and masked(call, as_text := data.decode("latin-1")) == as_text:
                 notes.append(_reference(f"{label} as base64", self._store.add(data, window)))
             elif window:  # a mask in base64 would be written to a file unnoticed
                 notes.append(f"[{label} holds a secret, so it has no reference.]")
         return text, notes
 
-    def _read(self, handle: str, page: int = 1, find: str | None = None) -> str:
+    def _read(self, reader: str, handle: str, page: int = 1, find: str | None = None) -> str:
         handle = handle.removeprefix(SCHEME)
         if (stored := self._store.get(handle)) is None:
             raise input_error(READER.spec.name, "handle: it is unknown or has expired, so run the first tool again")
@@ -92,19 +103,24 @@ class Paged(Wrapper):
         if isinstance(text, bytes):
             raise input_error(READER.spec.name, "handle: it is a file's, which can be passed on but not read")
         if not find:
-            return _page_of(text, size, int(page), handle)
+            return _page_of(text, size, int(page), handle, reader)
         pages = _packed(_matches(text, find, size), size)
         if not pages:
             return "No line holds that text."
-        return _page(lambda: "\n".join(pages[int(page) - 1]), int(page), len(pages), "the same handle and find, and {}")
+        again = f"{reader} with the same handle and find, and {{}}"
+        return _page(lambda: "\n".join(pages[int(page) - 1]), int(page), len(pages), again)
+
+
+def _reader_name(call: Call) -> str:
+    return READER.spec.name if call.requester is None else call.requester.reader_name()
 
 
 def _reference(what: str, handle: str) -> str:
     return f"[To pass {what} to a tool, do not copy it, but give {SCHEME}{handle} as the argument.]"
 
 
-def _page_of(text: str, size: int, number: int, handle: str) -> str:
-    again = f'handle="{handle}", and {{}} or find=a text to look for'
+def _page_of(text: str, size: int, number: int, handle: str, reader: str) -> str:
+    again = f'{reader} with handle="{handle}", and {{}} or find=a text to look for'
     return _page(lambda: text[(number - 1) * size : number * size], number, -(-len(text) // size), again)
 
 
@@ -114,7 +130,7 @@ def _page(text: Callable[[], str], number: int, count: int, again: str) -> str:
     if number == count:
         return text() if count == 1 else f"{text()}\n[Page {number} of {count}, the last.]"
     how = again.format(f"page={number + 1}")
-    return f"{text()}\n[Page {number} of {count}. For more, call read_mcp_result with {how}.]"
+    return f"{text()}\n[Page {number} of {count}. For more, call {how}.]"
 
 
 def _matches(text: str, wanted: str, size: int) -> Iterator[str]:

@@ -44,12 +44,6 @@ class ResultStore:
                 self._stored.move_to_end(handle)
             return self._stored.get(handle)
 
-    def forget(self, text: str) -> None:
-        """Drop the results whose handles the text names."""
-        with self._lock:
-            for handle in [handle for handle in self._stored if handle in text]:
-                self._bytes -= sys.getsizeof(self._stored.pop(handle).value)
-
     def expand(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments with each reference replaced by what it stands for. Raises ValueError."""
         given = [leaf for leaf in leaves(arguments) if isinstance(leaf, str) and self._is_meant_as_reference(leaf)]

@@ -12,8 +12,8 @@ from ..exceptions import MCPConfigError
 from ..helpers.text import suggest
 
 _OFF_BY_DEFAULT = {"max_result_chars", "page_chars", "idle_timeout", "max_concurrency", "max_memory_bytes"}
-_MAY_BE_NONE = {"health_check_interval", "respawn_window", "protocol_version", *_OFF_BY_DEFAULT}
-_FLAGS = {"send_nulls", "strict_schemas", "parallel_writes", "mask_secrets"}
+_MAY_BE_NONE = {"health_check_interval", "respawn_window", "protocol_version", "model_takes_images", *_OFF_BY_DEFAULT}
+_FLAGS = {"send_nulls", "strict_schemas", "parallel_writes", "mask_secrets", "model_takes_images"}
 _LEAST_COUNT = {
     **dict.fromkeys(("max_respawns", "max_images"), 0),
     **dict.fromkeys(("max_message_bytes", "max_result_chars", "page_chars", "max_concurrency", "max_memory_bytes"), 1),
@@ -60,6 +60,7 @@ class MCPConfig(_Checked):
     max_memory_bytes: int | None = None
     parallel_writes: bool = False
     mask_secrets: bool = True
+    model_takes_images: bool | None = None
 
     def __post_init__(self) -> None:
         given = given_settings(self)

@@ -137,8 +137,8 @@ class Server:
         await self.request(lambda _, active, deadline: active.list_tools(deadline), self.deadline())
 
     def pending_changes(self) -> list[asyncio.Future[Any]]:
-        """Work under way that may bring other tools."""
-        work = [replica.active.relisted if replica.active else replica.attempt for replica in self.replicas]
+        """Work under way that may bring other tools. Any thread may ask."""
+        work = [active.relisted if (active := replica.active) else replica.attempt for replica in self.replicas]
         return [each for each in work if each is not None and not each.done()]
 
     # What a supervisor tells us

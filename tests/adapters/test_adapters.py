@@ -97,7 +97,7 @@ def test_failures_are_reported_in_the_frameworks_own_way(faulty, call):
 
 def test_a_llamaindex_tool_is_typed_and_takes_names_only(faulty):
     with faulty({"tools": [ECHO]}).client() as client:
-        [tool] = llamaindex.MCPToolAdapter(client).list_tools()
+        tool, _ = llamaindex.MCPToolAdapter(client).list_tools()
         assert isinstance(tool, FunctionTool)
         count = tool.metadata.fn_schema.model_fields["count"]
         assert (count.annotation, count.description, tool.metadata.description) == (int, "How many", "Echoes.")

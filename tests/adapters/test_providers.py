@@ -106,6 +106,8 @@ def test_an_image_arrives_in_the_providers_own_form(faulty, llm, provider, model
     _, block = last.get("content") or last["parts"]
     url = f"data:image/png;base64,{image}"
     assert last["role"] == "user" and times_sent(image, request) == 1
+    if provider == "bedrock":
+        assert [turn["role"] for turn in request["messages"]] == ["user", "assistant"] * 2 + ["user"]
     if provider == "gemini":
         assert "image/png" in block["inlineData"].values()
     else:

@@ -135,7 +135,8 @@ def test_a_pdf_is_read_unless_the_model_takes_files(model):
     assert "could not be read" in model("give", content=[blob(b"%PDF-1.7 cut short", "application/pdf")])
     assert "no text" in model("give", content=[blob(pdf(""), "application/pdf")])
     model.takes_file = lambda block: True
-    assert "Total" not in model("give", content=content)
+    assert "Total" in model("give", content=content)  # a secret cannot be masked in the file
+    assert "Total" not in model("give", content=[blob(pdf("Total: 42 EUR"), "application/pdf")])
 
 
 def test_a_search_offers_what_it_finds_and_a_task_its_best(server):

@@ -1,23 +1,21 @@
 """``MCPAgent``: CrewAI's ``mcps=``, served by supervised servers."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from crewai import Agent, Task
 from crewai.tools import BaseTool
-from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationInfo, field_validator
 from typing_extensions import Self
 
 from ...exceptions import MCPConfigError
-from ...helpers.names import safe_names
 from ...helpers.text import encodable
 from ..patch import Patch
 from . import events
 from .entries import Entry, Reference, entry_of, is_reference, stored_form
+from .factory import named_apart
 from .private import AgentWithInstructions
 from .tool import MCPTool
 
@@ -74,6 +72,9 @@ class MCPAgent(AgentWithInstructions):
         if task is not None and self.mcps and not any(map(self._is_from_mcps, tools or ())):
             tools = [*(self._own_tools() if tools is None else tools), *self.get_mcp_tools(self.mcps)]
         super().create_agent_executor(tools, task)
+        if task is None and self.mcps and getattr(self.crew, "planning", False):
+            served = self.get_mcp_tools(self.mcps)  # the crew's planner comes next, and looks only at ``tools``
+            self.tools = [*self._own_tools(), *served]
 
     def copy(self) -> Self:  # type: ignore[override]
         """A copy with the same servers. CrewAI's own has none."""
@@ -111,23 +112,7 @@ def _tools_of(agent: Agent, given: Iterable[Entry], others: Sequence[BaseTool]) 
         if offered:
             notes += [f"The MCP server {name} says: {text}" for name, text in entry.view.instructions().items()]
     instructions = _PLACEHOLDER.sub(r"{ \1 }", encodable("\n\n".join(dict.fromkeys(notes))))
-    return _named_apart(list(tools.values()), others), instructions
-
-
-def _named_apart(tools: list[MCPTool], others: Sequence[BaseTool]) -> list[BaseTool]:
-    """Tools that would share a name get their server's in front, and a number if that is shared too."""
-    taken = {sanitize_tool_name(tool.name) for tool in others}
-    wanted = Counter([*taken, *(tool.name for tool in tools)])
-    taken |= wanted.keys()
-    named: list[BaseTool] = []
-    for tool in tools:
-        if wanted[tool.name] > 1:
-            labels = (f"{tool.mcp_server}{f'_{n}' if n > 1 else ''}_{tool.name}" for n in range(1, len(taken) + 2))
-            names = (safe_names([label], sanitize_tool_name)[label] for label in labels)
-            tool = tool.model_copy(update={"name": next(name for name in names if name not in taken)})
-            taken.add(tool.name)
-        named.append(tool)
-    return named
+    return [*named_apart(list(tools.values()), others)], instructions
 
 
 def _following_references(get_mcp_tools: Callable[..., list[BaseTool]], agent: Agent, mcps: list[Any]) -> Any:

@@ -21,6 +21,7 @@ from crewai.tools.tool_failure import ToolExecutionFailedError
 from ..run import AgentRun
 from . import private, providers
 from .conversation import Conversation, Paused, Sessions
+from .live import LiveTools
 from .tool import MCPTool, current_conversation
 
 
@@ -52,7 +53,7 @@ class _Binding:
 
     def __init__(self, executor: Any) -> None:
         self._executor = executor
-        self._run: AgentRun | None = None
+        self._run: _CrewRun | None = None
         self._work: tuple[Any, Any] = (None, None)  # what the run is for, and since when
         self._restarts = 0
         self._failed = False
@@ -64,11 +65,19 @@ class _Binding:
         if not _has_our_tools(executor):
             return await kickoff()
         run, self._failed = self._next_run(), True
-        conversation = Conversation(run, executor, self._sessions)
+        conversation = Conversation(run, run.tools, executor, self._sessions)
         if not private.continues_conversation(executor):
             conversation.begin(executor.messages)
         try:
-            with _time_limit(run, executor), _own_hook_scope(), self._overrides(conversation), conversation.current():
+            with (
+                _time_limit(run, executor),
+                _own_hook_scope(),
+                self._overrides(conversation),
+                _tools_for_planner(executor),
+                conversation.current(),
+            ):
+                if executor.agent.planning_enabled:  # the planner comes before the first request
+                    await asyncio.to_thread(conversation.follow_tools)
                 output = await kickoff()
         except asyncio.CancelledError:
             run.cancel("its run was cancelled")  # CrewAI's threads go on, and would still call
@@ -82,12 +91,12 @@ class _Binding:
         self._failed = False
         return output
 
-    def _next_run(self) -> AgentRun:
+    def _next_run(self) -> "_CrewRun":
         """The run that this attempt belongs to, which is the last one if CrewAI is starting its task again."""
         executor, run = self._executor, self._run
         task = _task_under_way(executor)
         if executor.task is None:  # the retry after a guardrail of Agent.kickoff has the very same list
-            work, restarts = (executor.tools, None), self._restarts + 1
+            work, restarts = (executor.original_tools, None), self._restarts + 1
         elif task is None:  # a program calls execute_task itself
             work, restarts = (executor.task, None), 0
             run = run if self._failed or private.continues_conversation(executor) else None
@@ -95,7 +104,7 @@ class _Binding:
             work, restarts = (task, task.start_time), private.restarts_of(task)
         if run is None or run.why_given_up() or work[0] is not self._work[0] or work[1] != self._work[1]:
             outer = current_conversation.get()
-            run = _CrewRun(executor.agent, task, outer.run if outer else None)
+            run = _CrewRun(executor, task, outer.run if outer else None)
         elif (self._failed or restarts != self._restarts) and not private.continues_conversation(executor):
             run.restart()
         run.task = executor.task
@@ -109,7 +118,9 @@ class _Binding:
         def prepare_step(step: Any) -> None:
             """Each step of a plan is a conversation of its own, and several may run at once."""
             step.llm = conversation.llm
-            own, execute = Conversation(conversation.run, step, self._sessions), step.execute
+            step.tools, step.original_tools = list(step.tools), list(step.original_tools)
+            own, execute = Conversation(conversation.run, conversation.live, step, self._sessions), step.execute
+            own.follow_tools()
             step.llm, step.execute = own.model, own.current()(execute)
             private.set_native_tools(step, own.native_tools())
 
@@ -126,8 +137,9 @@ class _Binding:
 class _CrewRun(AgentRun):
     """It is given up when the crew's task ends without it, as when the agent that delegated to it times out."""
 
-    def __init__(self, agent: Any, crews_task: Any, parent: AgentRun | None) -> None:
-        super().__init__(agent, parent=parent)
+    def __init__(self, executor: Any, crews_task: Any, parent: AgentRun | None) -> None:
+        super().__init__(executor.agent, parent=parent)
+        self.tools = LiveTools(executor.original_tools, private.task_text(executor))
         self._crews_task, self._ended_before = crews_task, crews_task and crews_task.end_time
 
     def why_given_up(self) -> str | None:
@@ -196,6 +208,20 @@ def _time_limit(run: AgentRun, executor: Any) -> Iterator[None]:
     finally:
         if timer:
             timer.cancel()
+
+
+@contextlib.contextmanager
+def _tools_for_planner(executor: Any) -> Iterator[None]:
+    """An agent's planner reads the task's tools, which lack those of ``mcps`` and those that have joined."""
+    if executor.task is None or not executor.agent.planning_enabled:
+        yield
+        return
+    fields = vars(executor.task)
+    before, fields["tools"] = fields["tools"], executor.original_tools
+    try:
+        yield
+    finally:
+        fields["tools"] = before
 
 
 def _own_hook_scope() -> contextlib.AbstractContextManager[object]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import httpx
 
+from ...core.catalog import Catalog
 from ...exceptions import MCPConnectionError
 from ...gateway import Gateway
 from ...settings import Program, ServerSpec
@@ -63,7 +64,7 @@ def reattach(tool: "MCPTool") -> MCPView:
     """The very client, if it is open; otherwise the one open client with the same server, credentials and view."""
     roots = [root for root in _clients.copy() if root.is_up and _source(root, tool.mcp_server) == tool.mcp_source]
     views = [view for root in roots for view in _views(root, tool.mcp_view, is_origin=root.identity == tool.mcp_client)]
-    having = [view for view in views if tool.mcp_name in view.model_source.catalog().tools]
+    having = [view for view in views if _has(view.model_source.catalog(), tool.mcp_name)]
     matches = [
         view for view in having if tool.mcp_credentials in (None, credentials(view, tool.mcp_server, tool.mcp_client))
     ]
@@ -96,6 +97,10 @@ def _views(root: Gateway, mark: Mapping[str, Any], *, is_origin: bool) -> Iterat
     else:
         alike = [steps for steps in known.values() if _digest(steps) == mark["digest"]]
         yield from (root.followed(steps) for index, steps in enumerate(alike) if steps not in alike[:index])
+
+
+def _has(catalog: Catalog, name: str) -> bool:
+    return name in catalog.tools or name in catalog.unlisted
 
 
 def _servers(gateway: Gateway, server: str | None) -> list[ServerSpec]:

@@ -8,13 +8,19 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 from crewai.agents.parser import AgentAction
 from crewai.tools.tool_failure import ToolFailure
-from crewai.utilities.agent_utils import extract_tool_call_info, format_answer, setup_native_tools
+from crewai.utilities.agent_utils import (
+    extract_tool_call_info,
+    format_answer,
+    get_tool_names,
+    render_text_description_and_args,
+    setup_native_tools,
+)
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from ...exceptions import MCPToolDeniedError, MCPToolNotFoundError
@@ -22,17 +28,19 @@ from ...gateway import Gateway
 from ...helpers.text import shorten
 from ...runtime.dispatch import is_pause
 from ..base import access_of, gateway_of
-from ..images import Image, illustrated, latest
+from ..images import Image
 from ..run import AgentRun
 from ..turn import Slot, Turn
 from . import private, providers
 from .gates import ToolUse
+from .live import LiveTools
 from .tool import MCPTool, current_conversation, failure_of
 
 Sessions = dict[tuple[str, str], tuple[Gateway, int]]
 """By client and server, the session in which a model may have left state."""
 
 _RESTARTED = "Note: the MCP server {!r} was restarted or reconnected, so state from your earlier calls may be lost."
+_EMPTY_INPUT = re.compile(r'(Action[ \d]*Input[ \d]*:)\s*(""\s*)?\Z')
 _OBSERVED_ACTION = re.compile(
     r"^(?P<action>\W*Action[ \d]*:.*\s+\W*Action[ \d]*Input[ \d]*:(?s:.*?))\n\W*(Observation|Final Answer)\b\W*?:.*",
     re.MULTILINE,
@@ -44,11 +52,16 @@ class Paused(BaseException):
 
 
 class Conversation:
-    def __init__(self, run: AgentRun, executor: Any, sessions: Sessions) -> None:
+    def __init__(self, run: AgentRun, live: LiveTools, executor: Any, sessions: Sessions) -> None:
+        self.live, self.pdfs = live, 0
         self.run, self.crew, self.llm, self.model = run, executor.crew, executor.llm, _Model(executor.llm, self)
         self.ours = {sanitize_tool_name(t.name): t for t in executor.original_tools if isinstance(t, MCPTool)}
         self._executor, self._sessions = executor, sessions
         self._has_begun = False
+        self._tools: list[MCPTool] | None = None  # those that the executor has
+        # How a ReAct prompt describes the tools, and names them. That of a plan's step only names them.
+        self._described = getattr(executor, "tools_description", None), getattr(executor, "tools_names", None)
+        self._is_described = self._is_defined = True
         self._uses: list[ToolUse] = []  # since the last request
         self._written: list[tuple[str, dict[str, Any]]] = []  # the calls of the model's last reply
         self._slots: dict[int, Slot] = {}  # by the id of each of those calls
@@ -60,6 +73,42 @@ class Conversation:
             yield
         finally:
             current_conversation.reset(token)
+
+    @cached_property
+    def page_chars(self) -> int:
+        return providers.page_chars(self.llm)
+
+    def is_paged(self, text: str) -> bool:
+        """Whether it is a result that we have already fitted to the model's window."""
+        return len(text) < 2 * self.page_chars and any(use.text == text for use in self._uses)
+
+    # Tools
+
+    def follow_tools(self) -> None:
+        """Bring the executor's own lists up to date. What joins comes last, so that a provider's cache stays good."""
+        executor, tools = self._executor, self.live.current(after_calls=bool(self._uses))
+        if tools is self._tools:
+            return
+        wanted, had = set(map(id, tools)), set(map(id, executor.original_tools))
+        if self._tools is not None or had & wanted != wanted or len(wanted) != len(self.ours):
+            others = [each for each in executor.tools if not isinstance(getattr(each, "original", None), MCPTool)]
+            kept = [each for each in executor.original_tools if id(each) in wanted or not isinstance(each, MCPTool)]
+            executor.original_tools[:] = kept + [tool for tool in tools if id(tool) not in had]
+            executor.tools[:] = others + [t.structured() for t in executor.original_tools if isinstance(t, MCPTool)]
+            self.ours = {sanitize_tool_name(tool.name): tool for tool in tools}
+            self._is_described = self._is_defined = False
+        self._tools = tools
+
+    def _describe_tools(self, messages: list[Any]) -> None:
+        """For a model without function calling, whose prompt says that it has only the tools that stand there."""
+        (description, names), tools = self._described, self._executor.tools
+        self._described = now = render_text_description_and_args(tools), get_tool_names(tools)
+        self._is_described = True
+        prompt = next((m for m in messages if description and description in str(m.get("content"))), None)
+        if description and prompt is not None and isinstance(prompt["content"], str):
+            prompt["content"] = prompt["content"].replace(description, now[0]).replace(f"[{names}]", f"[{now[1]}]")
+        else:
+            _append(messages, f"\nYour tools are now these:\n{now[0]}")
 
     def native_tools(self) -> private.NativeTools:
         """CrewAI is given only the names of our tools, since it would build a model for each and make it strict."""
@@ -77,6 +126,7 @@ class Conversation:
             if name in self.ours:
                 definitions[index] = providers.definition(self.llm, self.ours[name], definitions[index])
         providers.check_count(self.llm, definitions)
+        self._is_defined = True
         return definitions, functions, tools
 
     # Requests
@@ -95,13 +145,19 @@ class Conversation:
             return self.llm.call(self._with_images(messages), *args, **options)
         if not self._has_begun:
             self.begin(messages)
+        self.follow_tools()
         self._tell_of_calls(messages)
+        if options.get("tools") is not None and not self._is_defined:
+            private.set_native_tools(self._executor, native := self.native_tools())
+            options["tools"] = native[0]
+        elif options.get("tools") is None and not self._is_described:
+            self._describe_tools(messages)
         with private.sending_plain_tools(self.llm):
             reply = self.llm.call(self._with_images(messages), *args, **options)
         if isinstance(reply, list):
             self._read_calls(reply)
         elif isinstance(reply, str) and not options.get("tools"):
-            reply = _without_invented_result(reply, messages)
+            reply = _EMPTY_INPUT.sub(r"\1 {}", _without_invented_result(reply, messages))
             self._written = []
             if isinstance(action := format_answer(reply), AgentAction):
                 self._written = [(sanitize_tool_name(action.tool), _decoded(action.tool_input))]
@@ -113,20 +169,22 @@ class Conversation:
             _append(messages, _RESTARTED.format(server))
         if images := [image for use in uses for image in use.images if providers.takes(self.llm, image)]:
             messages[-1] = _Illustrated(messages[-1], _images(messages[-1]) + images)
-            for message, kept in zip(messages, latest(list(map(_images, messages))), strict=True):
+            thinned = providers.CrewIllustrator(self.llm).thinned(messages, list(map(_images, messages)))
+            for message, kept in thinned:
                 _images(message)[:] = kept  # frees those that will never be sent again
 
     def _with_images(self, messages: Any) -> Any:
         if not isinstance(messages, list) or not any(images := list(map(_images, messages))):
             return messages
-        plain = [dict(message) for message in messages]
-        return illustrated(plain, images, lambda m: m.get("role") == "tool", partial(providers.image_message, self.llm))
+        return providers.CrewIllustrator(self.llm).illustrated([dict(message) for message in messages], images)
 
     def _read_calls(self, calls: list[Any]) -> None:
         turn, self._written, self._slots = Turn(), [], {}
         for call in calls:
             if (info := extract_tool_call_info(call)) is not None:
                 _, name, written = info
+                if name in self.ours and isinstance(written, str) and not written.strip():
+                    _write_no_arguments(call)
                 self._written.append((name, arguments := _decoded(written)))
                 if len(calls) > 1 and (tool := self.ours.get(name)) is not None:
                     with contextlib.suppress(Exception):  # a restored tool with no server; its call will say so
@@ -155,7 +213,7 @@ class Conversation:
             return failure_of(MCPToolNotFoundError(words))
         # A hook may have added arguments that are not for the model's eyes.
         written = {k: v for k, v in arguments.items() if any(each.get(k) == v for _, each in self._written)}
-        use = ToolUse(tool, self.run, self.crew)
+        use = ToolUse(tool, self)
         try:
             outcome = use.make(arguments, written)
         except Exception as error:
@@ -171,7 +229,11 @@ class _Model:
     """The executor's LLM during an attempt. The real one is left alone, since other agents may share it."""
 
     def __init__(self, llm: Any, conversation: Conversation) -> None:
-        vars(self).update(_llm=llm, call=conversation.request)
+        vars(self).update(_llm=llm, call=conversation.request, _is_paged=conversation.is_paged)
+
+    def is_tool_result_overflowing_threshold(self, text: str) -> Any:
+        """CrewAI would put a long result into a store of its own, from which a model can read only whole lines."""
+        return (False, 0) if self._is_paged(text) else self._llm.is_tool_result_overflowing_threshold(text)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -202,6 +264,14 @@ def _append(messages: list[Any], line: str) -> None:
         messages[-1]["content"] += f"\n{line}"
     else:
         messages.append({"role": "user", "content": line})
+
+
+def _write_no_arguments(call: Any) -> None:
+    """Some models write an empty text for no arguments, which CrewAI would refuse as broken JSON."""
+    if isinstance(call, dict):
+        call.get("function", call)["arguments"] = "{}"
+    else:
+        call.function.arguments = "{}"
 
 
 def _decoded(arguments: object) -> dict[str, Any]:

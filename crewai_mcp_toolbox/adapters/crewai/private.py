@@ -74,6 +74,11 @@ def has_time_limit(executor: Any) -> bool:
     return executor.task is not None or hasattr(executor, "_deadline")
 
 
+def task_text(executor: Any) -> str:
+    """What the agent is asked to do, without the rest of its prompt."""
+    return str(getattr(executor, "_kickoff_input", "") if executor.task is None else executor.task.description)
+
+
 def restarts_of(task: Any) -> int:
     """A number that grows whenever CrewAI starts this task again."""
     return int(
@@ -106,6 +111,8 @@ def overriding(
     ours = {
         "llm": llm,
         "tools_handler": tools_handler,
+        "tools": list(executor.tools),  # copies, in which tools can come and go
+        "original_tools": list(executor.original_tools),
         "_setup_native_tools": lambda: set_native_tools(executor, native_tools()),
         "_execute_single_native_tool_call": execute,
         "_ensure_step_executor": step_executor,

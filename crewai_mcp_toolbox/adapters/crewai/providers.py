@@ -1,19 +1,24 @@
 """Where the providers behind CrewAI's LLMs differ: their limits, and how each takes a tool and an image."""
 
 import base64
+import io
+import json
+import re
 from functools import cache
 from typing import Any
 
 from ...helpers.log import alert
-from ...schema import Schema
-from ..base import MOST_TOOLS, plain_parameters, warn_of_count
-from ..images import Image, takes_images
+from ...layers.paging import PAGE_CHARS
+from ..base import MOST_TOOLS, warn_of_count
+from ..images import PDF, Illustrator, Image, takes_images
 from . import private
 from .tool import MCPTool
 
 _MOST_TOOLS = {"anthropic": None, "bedrock": None, "ollama": None, "gemini": 512, "vertex_ai": 512}
 _MOST_STRICT_TOOLS = 20  # at Anthropic
 _LONGEST_AZURE_DESCRIPTION = 1024
+_MOST_PDF_PAGES, _MOST_PDF_BYTES = 20, 4_000_000  # four such files are within every provider's limits for a request
+_TAKING_PDFS = re.compile(r"gpt-(4o|4\.1|[5-9])(?!.*(audio|search))|claude-(?!2|3-[hos]|instant)|gemini")
 _ALIASES = {
     "claude": "anthropic",
     "google": "gemini",
@@ -36,7 +41,7 @@ def definition(llm: Any, tool: MCPTool, crewais: dict[str, Any]) -> dict[str, An
     if not sends_plain(llm, tool):
         return {**crewais, "function": _fitted(llm, function)}
     plain = {key: function[key] for key in ("name", "description")}
-    plain["parameters"] = plain_parameters(Schema(tool.mcp_schema))
+    plain["parameters"] = json.loads(tool.shown_parameters)
     return private.PlainTool(type="function", function=_fitted(llm, plain))
 
 
@@ -65,32 +70,72 @@ def _fitted(llm: Any, function: dict[str, Any]) -> dict[str, Any]:
     return {**function, "description": words[:end], "parameters": parameters}
 
 
+def page_chars(llm: Any) -> int:
+    """About a quarter of the model's window, at three characters a token."""
+    return int(min(PAGE_CHARS, llm.get_context_window_size() * 3 // 4))
+
+
 def takes(llm: Any, image: Image) -> bool:
     if image.mime_type == "image/gif" and _provider(llm) in ("gemini", "vertex_ai"):
         return False
     # CrewAI's classes say False of every model that they do not know, so there the name decides.
     unsure = type(llm).__module__.startswith("crewai.") and _provider(llm) != "snowflake"
-    return takes_images(llm.model, bool(llm.supports_multimodal()) or (None if unsure else False))
+    return image.is_forced or takes_images(llm.model, bool(llm.supports_multimodal()) or (None if unsure else False))
 
 
-def image_message(llm: Any, images: list[Image]) -> dict[str, Any]:
-    return {"role": "user", "content": [block for image in images for block in _blocks(llm, image)]}
+def takes_pdf(llm: Any, data: bytes) -> bool:
+    """Only at the model's own maker. A file that is refused would fail this request and every later one."""
+    import pypdf  # here, since most programs never get a PDF
+
+    is_known = type(llm).__module__.startswith("crewai.") and _provider(llm) in ("openai", "anthropic", "gemini")
+    if not is_known or not _TAKING_PDFS.search(llm.model) or len(data) > _MOST_PDF_BYTES:
+        return False
+    try:
+        file = pypdf.PdfReader(io.BytesIO(data), strict=True)
+        return not file.is_encrypted and 0 < len(file.pages) <= _MOST_PDF_PAGES
+    except Exception:  # pypdf raises many kinds for a broken file
+        return False
 
 
-def _blocks(llm: Any, image: Image) -> list[dict[str, Any]]:
-    """CrewAI translates OpenAI's chat format only for Anthropic, and LiteLLM does for all."""
-    native = None if llm.is_litellm else _provider(llm)
-    if native == "gemini":
-        return [{"text": image.caption}, {"inlineData": {"mimeType": image.mime_type, "data": image.base64}}]
-    if native == "bedrock":
-        source = {"bytes": base64.b64decode(image.base64)}
-        return [
-            {"text": image.caption},
-            {"image": {"format": image.mime_type.removeprefix("image/"), "source": source}},
-        ]
-    if private.uses_responses_api(llm):
-        return [{"type": "input_text", "text": image.caption}, {"type": "input_image", "image_url": image.url}]
-    return [{"type": "text", "text": image.caption}, {"type": "image_url", "image_url": {"url": image.url}}]
+class CrewIllustrator(Illustrator[dict[str, Any]]):
+    """CrewAI translates OpenAI's chat format only for Anthropic's images, and LiteLLM does for all."""
+
+    def __init__(self, llm: Any) -> None:
+        super().__init__(llm.model, sees=True)  # only what ``takes`` has passed comes here
+        self._format = "responses" if private.uses_responses_api(llm) else None if llm.is_litellm else _provider(llm)
+        self.needs_bridge |= self._format == "bedrock"  # its roles must alternate, and a result is a user's turn
+
+    def role(self, message: dict[str, Any]) -> str:
+        return str(message.get("role"))
+
+    def without_thoughts(self, message: dict[str, Any]) -> dict[str, Any]:
+        return message  # CrewAI keeps none in its messages
+
+    def showing(self, images: list[Image]) -> dict[str, Any]:
+        return {"role": "user", "content": [block for image in images for block in self._blocks(image)]}
+
+    def saying(self, text: str) -> dict[str, Any]:
+        return {"role": "assistant", "content": text}
+
+    def _blocks(self, image: Image) -> list[dict[str, Any]]:
+        is_pdf, file = image.mime_type == PDF, {"filename": "result.pdf", "file_data": image.url}
+        if self._format == "gemini":
+            return [{"text": image.caption}, {"inlineData": {"mimeType": image.mime_type, "data": image.base64}}]
+        if self._format == "bedrock":
+            kind, source = image.mime_type.removeprefix("image/"), {"bytes": base64.b64decode(image.base64)}
+            return [{"text": image.caption}, {"image": {"format": kind, "source": source}}]
+        if self._format == "responses":
+            block = {"type": "input_file", **file} if is_pdf else {"type": "input_image", "image_url": image.url}
+            return [{"type": "input_text", "text": image.caption}, block]
+        caption = {"type": "text", "text": image.caption}
+        if is_pdf and self._format == "anthropic":
+            return [
+                caption,
+                {"type": "document", "source": {"type": "base64", "media_type": PDF, "data": image.base64}},
+            ]
+        if is_pdf:
+            return [caption, {"type": "file", "file": file}]
+        return [caption, {"type": "image_url", "image_url": {"url": image.url}}]
 
 
 def _provider(llm: Any) -> str:

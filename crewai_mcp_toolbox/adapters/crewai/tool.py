@@ -78,6 +78,7 @@ class MCPTool(BaseTool):
     _factory: "MCPToolFactory | None" = PrivateAttr(default=None)
     _spec: ToolSpec | None = PrivateAttr(default=None)
     _aliases: Aliases | None = PrivateAttr(default=None)
+    _shown: str | None = PrivateAttr(default=None)
     _reached: dict[str, "MCPTool"] = PrivateAttr(default_factory=dict)  # kept for their counts of uses
 
     @property
@@ -86,7 +87,7 @@ class MCPTool(BaseTool):
         if self._spec is None and self._client is not None:  # a copy, or a pickle's
             gateway = base.gateway_of(self._client)
             gateway.block(gateway.catalog)
-            self._spec = base.catalog_of(self._client).find(self.mcp_name).spec
+            self._spec = base.catalog_of(self._client).find(self.mcp_name, unlisted=True).spec
         return copy_of(self._spec or ToolSpec(self.mcp_name, self.mcp_server, self.description, self.mcp_schema))
 
     @property
@@ -98,9 +99,7 @@ class MCPTool(BaseTool):
     @property
     def formatted_description(self) -> str:
         """What a ReAct prompt shows. CrewAI's own would call every property required."""
-        show = _strict_parameters if self.mcp_strict_schemas else base.plain_parameters
-        shown = json.dumps(show(Schema(self.mcp_schema)), ensure_ascii=False)
-        return f"Tool Name: {self.name}\nTool Arguments: {shown}\nTool Description: {self.description}"
+        return f"Tool Name: {self.name}\nTool Arguments: {self.shown_parameters}\nTool Description: {self.description}"
 
     def run(self, /, *args: Any, **kwargs: Any) -> str | ToolFailure:
         return self.over_limit() or self._run(*args, **kwargs)
@@ -149,24 +148,39 @@ class MCPTool(BaseTool):
         return self._client or checkpoints.reattach(self)
 
     @property
+    def shown_parameters(self) -> str:
+        """Its schema as a model gets it, in JSON. CrewAI asks for it several times in each task."""
+        if (shown := self._shown) is None:
+            show = _strict_parameters if self.mcp_strict_schemas else base.plain_parameters
+            shown = self._shown = json.dumps(show(Schema(self.mcp_schema)), ensure_ascii=False)
+        return shown
+
+    @property
     def view_key(self) -> str:
         """Equal for the tools of one view."""
         return f"{self.mcp_client}{self.mcp_view}"
 
     @property
     def factory(self) -> "MCPToolFactory":
-        from .factory import MCPToolFactory
+        factory = self._factory
+        if factory is None or (self._client is None and not factory.is_up):
+            from .factory import MCPToolFactory
 
-        if self._factory is None or (self._client is None and not self._factory.is_up):
-            self._factory = MCPToolFactory(self.view, self.mcp_limits)
-        return self._factory
+            factory = self._factory = MCPToolFactory.of_restored(self)
+        return factory
 
     def follow(self, factory: "MCPToolFactory", spec: ToolSpec) -> None:
-        """Take on what the server now says of this tool."""
-        if spec != self._spec:
-            self._client, self._factory, self._spec, self._aliases = factory.view, factory, spec, None
-            spec = self.spec
-            vars(self).update(description=base.description(spec), mcp_schema=spec.input_schema, args_schema=None)
+        """Take on what the server now says of this tool. A stored one keeps its words, which may be the user's."""
+        if spec is self._spec or spec == self._spec:
+            return
+        is_new = not self.description
+        if is_new or self._spec is not None:
+            own = copy_of(spec)
+            vars(self).update(description=base.description(own), mcp_schema=own.input_schema, args_schema=None)
+            self._aliases = self._shown = None
+        if is_new:
+            self._client, self._factory = factory.view, factory
+        self._spec = spec
 
     def sibling(self, listed: Tool) -> "MCPTool":
         """The CrewAI tool for another tool of the same view."""
@@ -247,7 +261,7 @@ class _TextModeTool(private.StructuredTool):
 
     def _decoded(self, given: object) -> dict[str, Any] | ToolFailure:
         try:
-            arguments = json.loads(given) if isinstance(given, str) else given
+            arguments = json.loads(given.strip() or "{}") if isinstance(given, str) else given
         except ValueError:
             arguments = None
         if isinstance(arguments, dict):
