@@ -97,6 +97,7 @@ class ConfigKeys(TypedDict, total=False):
     max_memory_bytes: int | None
     parallel_writes: bool
     mask_secrets: bool
+    model_takes_images: bool | None
 
 
 def given_settings(config: object) -> dict[str, Any]:
