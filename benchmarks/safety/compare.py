@@ -33,7 +33,7 @@ TURNS, EDITS, PAYMENTS = 10, 5, 20
 PATIENCE = 180  # seconds for one crew; longer than any client's default timeout with its retries
 FAULTS = {
     "dies": "Dies during a call",
-    "dies_idle": "Dies between calls",
+    "dies_idle": "Exits right after a reply",
     "closes_stdout": "Closes its stdout",
     "silent": "Never answers one call",
     "freezes": "Freezes",
