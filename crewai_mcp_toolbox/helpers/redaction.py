@@ -11,6 +11,7 @@ import json
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -73,13 +74,14 @@ class Redactor:
         self._lock = threading.Lock()
 
     def learn(self, secrets: Iterable[Secret]) -> None:
-        """Add secrets that rotate, such as tokens. Only the latest are kept."""
+        """Add secrets that rotate, such as tokens. Of the name that has the most, the oldest make room."""
         with self._lock:
             before = set(self._learned)
             for secret in secrets:
                 self._learned[secret] = self._learned.pop(secret, {}) or _masks([secret])
             while len(self._learned) > _MOST_LEARNED:
-                del self._learned[next(iter(self._learned))]
+                commonest = Counter(name for name, _ in self._learned).most_common(1)[0][0]
+                del self._learned[next(secret for secret in self._learned if secret[0] == commonest)]
             if before != self._learned.keys():
                 self._masks = {
                     text: mask for each in (*self._learned.values(), self._fixed) for text, mask in each.items()

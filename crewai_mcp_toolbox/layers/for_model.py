@@ -9,12 +9,13 @@ from typing import Any
 from ..core.call import Call
 from ..core.catalog import Catalog, DerivedTool, Tool, input_error
 from ..core.source import Request, Source, Wrapper
-from ..exceptions import MCPToolExecutionError
+from ..exceptions import MCPToolError, MCPToolExecutionError
 from ..helpers.redaction import find_mask
 from ..helpers.text import cut, encodable_within
 from ..protocol.errors import MAX_ERROR_CHARS
+from ..schema import fit
 from ..values.results import Content, ToolResult, ToolSpec
-from .references import ResultStore
+from .references import ResultStore, quotes_reference
 from .rendering import for_model, is_plain, is_rewritten
 
 
@@ -54,13 +55,18 @@ class ModelResults(Wrapper):
         except MCPToolExecutionError as error:
             await _reword(error, request)
             raise
+        except MCPToolError as error:  # a user's callback may have written it, or it may quote another server's secret
+            error.args = (masked(call, str(error)),)
+            raise
         return await _shown(result, request)
 
     def _expanded(self, request: Request) -> Request:
         """With the data in place of each reference. Raises MCPToolInputError, also for a mask among the arguments."""
-        spec = request.tool.spec
+        spec, arguments = request.tool.spec, request.arguments
+        if request.call.repair and quotes_reference(arguments):  # it may be in JSON that the model wrote as text
+            arguments = fit(request.tool.schema, arguments, drop_nulls=False)[0]
         try:
-            arguments = self._store.expand(request.arguments)
+            arguments = self._store.expand(arguments)
         except ValueError as error:
             raise input_error(spec.name, str(error), spec.server) from None
         if request.call.settings.config.mask_secrets and (mask := find_mask(arguments)):

@@ -68,6 +68,10 @@ class ResultStore:
         return stored.value if isinstance(stored.value, str) else base64.b64encode(stored.value).decode()
 
 
+def quotes_reference(arguments: dict[str, Any]) -> bool:
+    return any(isinstance(leaf, str) and f'"{SCHEME}' in leaf for leaf in leaves(arguments))
+
+
 def _replaced(value: Any, texts: dict[str, str]) -> Any:
     if isinstance(value, dict):
         return {key: _replaced(item, texts) for key, item in value.items()}

@@ -66,6 +66,14 @@ def test_a_model_gets_pages_and_then_the_reader_and_a_program_the_whole(model):
     assert model("say", text=LONG) == LONG
 
 
+def test_a_reference_inside_json_that_came_as_text_is_replaced_too(server, model):
+    schema = {"type": "object", "properties": {"files": {"type": "array"}, "note": {"type": "string"}}}
+    server.tool(lambda call: "", name="write", schema=schema)
+    reference = model.reference(LONG)
+    model("write", files=json.dumps([{"content": reference}]), note=f'["{reference}"]')
+    assert server.calls()[-1] == ("write", {"files": [{"content": LONG}], "note": f'["{reference}"]'})
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_no_match_is_cut_or_missed(model, seed):
     chance, model.page_chars = random.Random(seed), 900
