@@ -252,7 +252,7 @@ class MCPClient(MCPView):
         await self._lifecycle.add_server(spec, lambda: source.catalog().problems, caller)
 
     def _asking(self, question: Callable[..., Awaitable[T]], server: str | None, *args: object) -> Job[T]:
-        return self._gateway.on_worker(lambda engine: question(Asking(engine.fleet, server), *args), server)
+        return self._gateway.on_worker(lambda engine: question(Asking(engine.fleet.servers, server), *args), server)
 
 
 def client_of(described: Setup | Gateway, cls: type[Client] = MCPClient) -> Client:  # type: ignore[assignment]

@@ -252,6 +252,8 @@ class Gateway:
 
         What is given is copied now. Bad arguments fail the job, as every other fault of a call does.
         """
+        if how.get("on_progress") is not None and not callable(how["on_progress"]):
+            raise MCPConfigError(f"on_progress must be a function, not {type(how['on_progress']).__name__}.")
         inputs: Inputs | MCPToolInputError
         try:
             inputs, plainer = read_inputs(name, arguments, headers, meta, timeout), without_unset_nulls(arguments)
@@ -289,7 +291,7 @@ class Gateway:
         self.verify()
         if (tool := source.catalog().get(call.name)) is None:
             if call.name not in source.catalog().unlisted:
-                await call.engine.run(caller, call.engine.fleet.catch_up)
+                await call.engine.run(caller, call.engine.fleet.catch_up, inputs.timeout)
             tool = source.catalog().find(call.name, unlisted=call.repair)
         if plainer is not None and tool.schema.errors(inputs.arguments):
             inputs = inputs._replace(arguments=plainer)

@@ -17,7 +17,7 @@ from ..helpers.redaction import Secret, secrets_in
 from ..helpers.text import shorten
 from ..helpers.threads import Semaphore
 from ..runtime.deadline import Deadline
-from ..runtime.dispatch import Caller, Limits, LoopError, current_call
+from ..runtime.dispatch import Caller, Limits, Loop, LoopError, current_call
 from ..settings import ServerSpec, Setup
 from ..supervision import Server, Unsent
 from ..values.events import CallFinished, Event, Progress
@@ -102,12 +102,14 @@ class Call(Limits):
     """
 
     engine: "Engine"  # from ``run`` on
-    source: Source  # these two are what the caller asked for, from ``send`` on
+    source: Source  # these three are from ``send`` on
     tool: Tool
+    servers: dict[str, Server]  # as they were then, for a tool that takes a server's name
     server: Server | None = None
     secrets: tuple[Secret, ...] = ()
-    is_batch = is_in_script = is_asking = is_in_flight = is_done = False
+    is_batch = is_in_script = is_asking = is_on_worker = is_in_flight = is_done = False
     _caller: Caller | None = None
+    _loop: Loop = None  # the one that its own task runs on
     _reason: str | None = None  # why it was cancelled
     turn: tuple[Semaphore, Future[None]] | None = None  # its claim to a thread
 
@@ -151,6 +153,11 @@ class Call(Limits):
         return any(attempt.sent for attempt in self.attempts)
 
     @property
+    def is_stranded(self) -> bool:
+        """Whether it will never end, because its caller's loop has closed, and it is not waiting for a server."""
+        return self._loop is not None and self._loop.is_closed() and not self.is_on_worker
+
+    @property
     def outcome(self) -> str:
         return "The call was sent, and may have run." if self.sent else "Nothing was sent."
 
@@ -167,6 +174,7 @@ class Call(Limits):
     async def run(self, caller: Caller, work: Callable[[Caller], Awaitable[T]]) -> T:
         """Be under way for as long as the work takes. First use starts the servers."""
         self._caller = caller = caller.branch(caller.loop, blocks=caller.blocks, limits=self)
+        self._loop = None if caller.blocks else asyncio.get_running_loop()
         token, failure = current_call.set(weakref.ref(self)), None
         try:
             with self._registered(caller):
@@ -191,7 +199,7 @@ class Call(Limits):
 
     async def send(self, caller: Caller, source: Source, tool: Tool, inputs: Inputs) -> ToolResult:
         """Within ``run``: take the call down through the source's layers."""
-        self.source, self.tool = source, tool
+        self.source, self.tool, self.servers = source, tool, self.engine.fleet.servers
         self.bind(tool.server)
         self.deadline.allow(self.settings.config, inputs.timeout)
         request = Request(self, caller, tool, *inputs, NOTHING, Attempt(tool.spec.server))
@@ -259,6 +267,10 @@ class Call(Limits):
             self.lifecycle.events.post(on_event, CallFinished(tool=tool, error=kind, replica=attempt.replica, **facts))
 
     # The limits of its waits for users' code
+
+    @property
+    def has_turn(self) -> bool:
+        return self.turn is not None
 
     async def take_thread(self, caller: Caller) -> None:
         """A server's calls share as many threads as it takes calls at once. Waiting for one is the call's own time."""
@@ -357,7 +369,8 @@ class Calls:
         own = () if inner is None else (inner, *inner.outer_calls())  # a callback of theirs has asked for the drain
 
         def counts(call: Call) -> bool:
-            return call.number < last and call not in own and (server is None or call.server in (server, None))
+            is_earlier = call.number < last and call not in own and not call.is_stranded
+            return is_earlier and (server is None or call.server in (server, None))
 
         async def wait() -> None:
             while any(map(counts, self.under_way.copy())) and monotonic() < until:

@@ -19,7 +19,7 @@ from ..runtime.worker import MCPWorkerThread
 from ..settings import ServerSpec, Setup
 from ..settings.config import check_seconds
 from ..supervision import Server
-from ..supervision.fleet import no_such_server
+from ..supervision.fleet import named
 from ..values.status import ServerState, ServerStatus
 from .call import Subscriber
 from .catalog import Catalog
@@ -182,14 +182,10 @@ class Lifecycle:
             await engine.run(caller, self._add, engine, spec, problems)
 
     async def remove_server(self, name: str, drain: float | None, caller: Caller) -> None:
-        spec = next((spec for spec in self.setup.servers if spec.name == name), None)
-        if spec is None:
-            raise no_such_server(name, [each.name for each in self.setup.servers])
+        spec = named(name, {spec.name: spec for spec in self.setup.servers})
         if not self._change_servers(partial(_without, spec), unless_running=True):
             engine = await self.started(caller)
-            server = engine.fleet.server(name)
-            engine.calls.refuse_new(server)
-            await engine.run(caller, self._remove, engine, spec, server, drain or 0)
+            await engine.run(caller, self._remove, engine, spec, engine.fleet.server(name), drain or 0)
 
     # The inside
 
@@ -201,7 +197,7 @@ class Lifecycle:
         """Begin to stop, and return the worker to wait for."""
         with _lock:
             self._holders = max(0, self._holders - 1) if as_holder else 0
-            if self._holders:
+            if self._holders or (not for_good and self.is_running and self.engine and self.engine.calls.under_way):
                 return None
             self.closed |= for_good
             if self.engine is None or self.engine.worker.inherited:
@@ -243,6 +239,7 @@ class Lifecycle:
             finally:  # its name is free only now that it has stopped
                 self._change_servers(partial(_without, spec))
 
+        engine.calls.refuse_new(server)
         return asyncio.shield(engine.fleet.tasks.start(remove(engine.calls.drain(drain, server))))
 
 

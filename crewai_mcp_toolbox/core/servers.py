@@ -34,9 +34,7 @@ class ServerTools:
         return self._lifecycle.catalog
 
     def call(self, request: Request) -> Awaitable[ToolResult]:
-        sending = _Sending(request)
-        job = sending.start if request.call.on_progress is None else sending.start_and_follow
-        return request.call.engine.run(request.caller, job)
+        return request.call.engine.run(request.caller, _Sending(request).run)
 
 
 @dataclass(slots=True, repr=False)
@@ -50,22 +48,24 @@ class _Outgoing:
 
 
 class _Sending:
-    __slots__ = ("_call", "_progress", "_request", "_server")
+    __slots__ = ("_call", "_is_write", "_progress", "_request", "_server")
 
     def __init__(self, request: Request) -> None:
         assert request.tool.server is not None
         self._request, self._call, self._server = request, request.call, request.tool.server
         self._progress: CallbackQueue | None = None
+        self._is_write = self._waits_for_writes()
 
-    def start(self) -> Awaitable[ToolResult]:
-        return self._server.request(self._send, self._call.deadline, is_call=True, is_write=self._waits_for_writes())
-
-    async def start_and_follow(self) -> ToolResult:
-        self._progress = CallbackQueue("on_progress")
+    async def run(self) -> ToolResult:
+        call = self._call
+        self._progress = None if call.on_progress is None else CallbackQueue("on_progress")
+        call.is_on_worker = True
         try:
-            return await self.start()
+            return await self._server.request(self._send, call.deadline, is_call=True, is_write=self._is_write)
         finally:
-            await self._progress.flush(_LAST_PROGRESS)
+            call.is_on_worker = False
+            if self._progress is not None:
+                await self._progress.flush(_LAST_PROGRESS)
 
     def _waits_for_writes(self) -> bool:
         hints = self._request.tool.listed.annotations
@@ -83,10 +83,11 @@ class _Sending:
         attempt.replica, attempt.session = replica.replica, self._server.session
         attempt.protocol_version, attempt.left_at = connection.version, monotonic()
         exchange = Exchange(deadline, f"tool {listed.name!r}", on_progress=self._on_progress, secrets=call.secrets)
+        exchange.is_write = self._is_write
         # Marked before the last check, so that a caller who gives up just now is never told that nothing was sent.
         attempt.sent = call.is_in_flight = True
         try:
-            if call.is_given_up():
+            if call.is_given_up() or request.caller.is_cancelled:
                 raise Unsent
             outgoing = _Outgoing(listed, request.arguments, request.headers, request.meta)
             return await operations.call_tool(connection, outgoing, exchange)

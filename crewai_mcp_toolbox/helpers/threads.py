@@ -69,7 +69,7 @@ class Semaphore:
     """Gives out turns in order of arrival, to any thread or loop. A forked child starts with all of them free."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         self._reset()
 
     def acquire(self) -> Future[None]:
@@ -108,7 +108,7 @@ class Semaphore:
 
     def _admit(self) -> None:
         with self._lock:
-            if not self._waiting or len(self._held) >= self._size:
+            if not self._waiting or len(self._held) >= self.size:
                 return
             self._held.add(turn := self._waiting.popitem(last=False)[0])
         settle(turn)

@@ -11,7 +11,6 @@ from ..core.servers import DefinitionChanged
 from ..core.source import Request, Source, Wrapper
 from ..exceptions import MCPConnectionError, MCPToolDeniedError, MCPToolInputError
 from ..helpers.log import log
-from ..runtime.dispatch import LoopError, is_pause
 from ..schema import fit, meaningful_nulls, refusal
 from ..schema.values import path_text
 from ..values.events import ToolCall
@@ -57,6 +56,8 @@ class Checked(Wrapper):
         call, tool = request.call, self.inner.catalog().tools.get(request.tool.spec.name)
         if tool is call.tool.real:
             return tool
+        if call.engine.worker.stopping:
+            raise MCPConnectionError("The client was closed while the call waited. Nothing was sent.")
         if call.server is not None and call.server not in call.engine.fleet.servers.values():
             name = call.server.name
             raise MCPConnectionError(
@@ -119,6 +120,8 @@ def _nulls_to_confirm(tool: Tool, request: Request) -> list[str]:
 
 async def _approve(approve: Callable[[ToolCall], object], request: Request) -> None:
     call, spec, cause = request.call, request.tool.spec, None
+    if call.deadline.remaining() <= 0:  # a yes would be in vain
+        raise call.deadline.error(spec.server or "any", "could not be asked", call.outcome)
     try:
         call.is_asking = True  # first, so that a stop that begins now ends the wait
         if call.engine.worker.stopping:
@@ -129,12 +132,11 @@ async def _approve(approve: Callable[[ToolCall], object], request: Request) -> N
             return
         if isinstance(answer, str) and answer.strip():
             why = answer.strip().removesuffix(".")
+            why = why if call.server is None else call.server.redact(why, call.secrets)  # it may quote a pin
         else:
             why = "approve said no" if not answer else f"approve returned a {type(answer).__name__}, not True"
     except Exception as error:
-        if is_pause(error) or isinstance(error, LoopError):
-            raise
-        request.caller.check()
+        request.caller.raise_if_interrupted(error)
         cause, why = error, f"approve raised {type(error).__name__}"
     finally:
         call.is_asking = False

@@ -56,11 +56,11 @@ class _Step:
             raise
         finally:
             call.deadline.resume()
-        if not isinstance(result, ToolResult):
+        if not isinstance(result, ToolResult) or not isinstance(result.text, str):
             raise MCPConfigError(
                 f"The middleware {getattr(self._function, '__name__', type(self._function).__name__)} returned a "
-                f"{type(result).__name__}, not a ToolResult. Return proceed(call), awaited in an async def. "
-                + call.outcome
+                f"{type(result).__name__}, not a ToolResult whose text is a string. Return proceed(call), awaited in "
+                f"an async def. {call.outcome}"
             )
         return result
 

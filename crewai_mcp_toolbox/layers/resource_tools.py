@@ -1,6 +1,5 @@
 """The four tools through which an agent reaches resources and prompts."""
 
-import asyncio
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -8,7 +7,6 @@ from typing import Any
 
 from ..core.catalog import Catalog, Tool, own_tool
 from ..core.source import Request, Wrapper
-from ..exceptions import MCPTimeoutError
 from ..supervision import resources
 from ..supervision.resources import Asking
 from ..values.results import ToolResult
@@ -33,20 +31,12 @@ class ResourceTools(Wrapper):
     async def call(self, request: Request) -> ToolResult:
         if request.tool.server is not None:
             return await self.inner.call(request)
-        return await request.call.engine.run(request.caller, _in_time, request)
-
-
-async def _in_time(request: Request) -> ToolResult:
-    deadline, name, server = request.call.deadline, request.tool.spec.name, request.arguments.get("server")
-    asking = Asking(request.call.engine.fleet, server, request.timeout, request.headers, request.meta)
-    try:
-        return await asyncio.wait_for(_answer(asking, name, request.arguments), deadline.remaining())
-    except MCPTimeoutError:
-        raise
-    except asyncio.TimeoutError:
-        raise deadline.error(server or "any", f"did not answer {name!r}", "") from None
-    finally:
-        request.attempt.sent = asking.sent
+        call, server = request.call, request.arguments.get("server")
+        asking = Asking(call.servers, server, request.timeout, request.headers, request.meta, call.deadline)
+        try:
+            return await call.engine.run(request.caller, _answer, asking, request.tool.spec.name, request.arguments)
+        finally:
+            request.attempt.sent = asking.sent
 
 
 def _offered(catalog: Catalog) -> Iterator[Tool]:

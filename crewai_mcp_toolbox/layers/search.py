@@ -10,7 +10,7 @@ from ..core.catalog import Catalog, Tool, own_tool
 from ..core.source import Inputs, Request, Source, Wrapper
 from ..exceptions import MCPConfigError
 from ..helpers.log import alert
-from ..runtime.dispatch import Caller
+from ..runtime.dispatch import Caller, LoopError
 from ..schema import plain_schema
 from ..settings.views import Searching
 from ..values.results import ToolResult, ToolSpec
@@ -77,7 +77,10 @@ class Finder:
         assert self._embed is not None
         try:
             return await caller.compute(unit_vectors, await caller.invoke(self._embed, texts), len(texts))
+        except LoopError as error:
+            raise error.public("Nothing was sent.", sent=False) from None
         except Exception as error:
+            caller.raise_if_interrupted(error)
             words = f"embed failed ({type(error).__name__}). It must give one vector of numbers for each text."
             raise MCPConfigError(words) from error
 

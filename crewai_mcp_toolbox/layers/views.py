@@ -9,7 +9,6 @@ from ..core.source import Request, Source, Wrapper
 from ..helpers.log import alert
 from ..helpers.redaction import secrets_in
 from ..helpers.text import suggest
-from ..runtime.dispatch import is_pause
 from ..schema import snapshot, without_arguments
 from ..settings.views import Rule, Selection
 from ..values.results import ToolResult
@@ -141,9 +140,7 @@ async def _pinned(argument: str, value: Any, request: Request) -> dict[str, Any]
     try:
         return snapshot({argument: await request.caller.invoke(value)})
     except Exception as error:
-        request.caller.check()
-        if is_pause(error):
-            raise
+        request.caller.raise_if_interrupted(error)
         words = f"{argument}: the function that pins it gave no JSON value ({type(error).__name__})"
         raise input_error(request.tool.spec.name, words, request.tool.spec.server) from error
     finally:

@@ -55,6 +55,7 @@ class Connection:
         self.listing = Listing(spec.name, partial(self.dispatch_own, TOOLS_CHANGED))
         self.pending: dict[int, Exchange] = {}
         self.followed: dict[str, Exchange] = {}  # the calls that run as tasks, by their progress token
+        self.unfinished_writes: dict[int | None, asyncio.Future[None]] = {}  # given up, but perhaps still running
         self.instructions = ""
         self.silence = Silence(lambda: (exchange.deadline for exchange in self._calls() if exchange.sent))
         self.expiry = Expiry(self)
@@ -135,6 +136,8 @@ class Connection:
             await self.transport.close(gently=gently)
             self._is_closed = True
         finally:
+            for request_id in list(self.unfinished_writes):
+                self._write_ended(request_id)
             if hasattr(self, "_session"):
                 await self._session.close()
 
@@ -173,7 +176,7 @@ class Connection:
             self._on_request(method, request_id, params if isinstance(params, dict) else {}, origin)
         elif request_id is None:
             self._remark(message)
-        elif exchange := self._find(request_id):  # a late, repeated or unknown reply is dropped
+        elif exchange := self._find(request_id):
             try:
                 reply = self._session.read_reply(message, exchange.id)
             except ValueError:
@@ -181,6 +184,8 @@ class Connection:
             else:
                 self._settle(exchange, answered=True)
                 self._session.deliver(reply)
+        else:  # a late, repeated or unknown reply is dropped
+            self._write_ended(_number(request_id))
         return True
 
     def dispatch_own(self, notification: dict[str, Any]) -> None:
@@ -263,6 +268,9 @@ class Connection:
             notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
             self.transport.send_about(notice, exchange)
             self.silence.call_given_up(exchange.deadline)
+            if exchange.is_write:  # a server that obeys the notice sends no reply, so the wait for one needs a limit
+                self.unfinished_writes[exchange.id] = self._loop.create_future()
+                self._loop.call_later(self.spec.config.shutdown_timeout, self._write_ended, exchange.id)
         if exchange.on_give_up is not None:
             exchange.on_give_up()
         exchange.error = error
@@ -279,13 +287,15 @@ class Connection:
             self._drained.set()
         self.transport.finish(exchange.id, answered=answered)
 
+    def _write_ended(self, request_id: int | None) -> None:
+        if ended := self.unfinished_writes.pop(request_id, None):
+            ended.set_result(None)
+
     def _calls(self) -> Iterator[Exchange]:
         return (exchange for exchange in self.pending.values() if not exchange.background)
 
     def _find(self, request_id: object) -> Exchange | None:
-        if isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 19:
-            request_id = int(request_id)
-        return self.pending.get(request_id) if type(request_id) is int else None
+        return None if (number := _number(request_id)) is None else self.pending.get(number)
 
     def _answers_tool_listing(self, message: object) -> bool:
         exchange = self._find(message.get("id")) if isinstance(message, dict) and "result" in message else None
@@ -346,3 +356,10 @@ class Connection:
         calls = [exchange for exchange in self._calls() if exchange.sent]
         task_id = payloads.related_task(params)
         yield from [exchange for exchange in calls if task_id and exchange.task_id == task_id] or calls
+
+
+def _number(request_id: object) -> int | None:
+    """Some servers write our number back as text."""
+    if isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 19:
+        return int(request_id)
+    return request_id if type(request_id) is int else None

@@ -17,11 +17,12 @@ import asyncio
 import contextlib
 import inspect
 import math
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
 from concurrent.futures import Future
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from time import monotonic
 from typing import Any, TypeVar, cast
@@ -45,12 +46,18 @@ _LOOK = 0.2  # seconds between looks at a loop that runs a callback
 _PATIENCE = 60.0  # seconds for a blocked loop to go on, where no call's deadline applies
 _PAUSES = {("langgraph", "GraphBubbleUp"), ("crewai", "HumanFeedbackPending"), ("workflows", "WaitingForEvent")}
 _done_callbacks = Semaphore(1000)
+_own_loops = Semaphore(0)  # its size follows the limit on open files
 
 
 class Limits:
     """What bounds the waits for users' code. A call is one; these are for all other work."""
 
     __slots__ = ()
+
+    @property
+    def has_turn(self) -> bool:
+        """Whether the work waits its turn for a thread. If so, it also does for a loop of its own."""
+        return False
 
     async def take_thread(self, caller: "Caller") -> None:
         """Wait until the work may use a thread, or another's loop."""
@@ -71,30 +78,37 @@ _NO_LIMITS = Limits()
 class Caller:
     """``loop`` is where async callbacks run. A caller that ``blocks`` must be driven by ``run_now``."""
 
-    __slots__ = ("_cancelled", "_waits", "blocks", "limits", "loop")
+    __slots__ = ("_waits", "blocks", "is_cancelled", "limits", "loop")
 
     def __init__(self, loop: Loop, *, blocks: bool, limits: Limits = _NO_LIMITS) -> None:
         self.loop, self.blocks, self.limits = loop, blocks, limits
-        self._cancelled = False
+        self.is_cancelled = False
         self._waits: list[Future[Any] | Caller] = []
 
     def branch(self, loop: Loop, *, blocks: bool, limits: Limits | None = None) -> "Caller":
         """A caller for part of this one's work. It is cancelled with this one, and can be cancelled alone."""
         inner = Caller(loop, blocks=blocks, limits=limits or self.limits)
         self._waits.append(inner)
-        if self._cancelled:
+        if self.is_cancelled:
             inner.cancel()
         return inner
 
     def cancel(self) -> None:
         """From any thread: end the current waits and all later ones with ``concurrent.futures.CancelledError``."""
-        self._cancelled = True
+        self.is_cancelled = True
         for wait in self._waits.copy():
             wait.cancel()
 
     def check(self) -> None:
-        if self._cancelled:
+        if self.is_cancelled:
             raise futures.CancelledError
+
+    def raise_if_interrupted(self, error: Exception) -> None:
+        """Tells apart what ``invoke`` raises. It returns only if the callback itself has failed."""
+        if is_pause(error) or isinstance(error, LoopError):
+            raise error
+        self.check()
+        self.limits.seconds_left()
 
     async def wait(self, future: Future[T], watch: Watch | None = None) -> T:
         """The future's result. Giving up the wait, as Ctrl-C does, cancels the future."""
@@ -154,7 +168,7 @@ class Caller:
         try:
             if not is_at_home:
                 await self.limits.take_thread(self)
-            guest.start(None if self.blocks and self.loop is running_loop() else self.loop)
+            guest.start(None if self.blocks and self.loop is running_loop() else self.loop, self.limits.has_turn)
             return await self.wait(guest.answer, partial(self._watch, guest))
         finally:
             guest.cancel()
@@ -183,20 +197,25 @@ class _Guest:
         self._loop: Loop = None
         self._task: asyncio.Future[Any] | None = None
         self._asked_at: float | None = None  # while the loop has not answered our last message
+        self._alone_since: float | None = None
 
-    def start(self, loop: Loop) -> None:
-        self._loop = loop
+    def start(self, loop: Loop, takes_turn: bool) -> None:
+        self._loop, self._takes_turn = loop, takes_turn
         if loop is None or not self._post(self._take):
             self._go_alone()
 
     def seconds_blocked(self) -> float:
-        """How long other code has kept its loop from running."""
+        """How long other code has kept its loop from running, or has kept it waiting for one of its own."""
+        if self._task is None and self._alone_since is not None:
+            return monotonic() - self._alone_since
         if (loop := self._loop) is None:
             return 0
         asked_at, now = self._asked_at, monotonic()
         blocked = math.inf if not loop.is_running() else 0 if asked_at is None else now - asked_at
         if self._task is None:
-            return 0 if blocked < _PICK_UP or self._go_alone() else blocked
+            if blocked >= _PICK_UP:
+                self._go_alone()
+            return 0
         if asked_at is None:
             self._post(lambda: None)
         elif blocked < math.inf and asyncio.current_task(loop) is self._task:
@@ -221,16 +240,27 @@ class _Guest:
         if self._unclaimed.acquire(blocking=False):
             self._follow()
 
-    def _go_alone(self) -> bool:
+    def _go_alone(self) -> None:
+        """A loop takes three descriptors, so a burst of calls must not open one each."""
+        self._alone_since = monotonic()
+        if not self._takes_turn:
+            return self._start_own_loop()
+        _own_loops.size = _most_loops()
+        turn, context = _own_loops.acquire(), copy_context()
+        self.answer.add_done_callback(lambda _: _own_loops.release(turn))
+        turn.add_done_callback(lambda _: context.run(self._start_own_loop))
+
+    def _start_own_loop(self) -> None:
         async def alone() -> None:
             await asyncio.wait([self._follow()])
 
-        if not self._unclaimed.acquire(blocking=False):
-            return False
-        self._loop = None
-        running = _spawn(lambda: asyncio.run(alone()))
-        running.add_done_callback(lambda _: settle(self.answer, error=running.exception() or LoopError()))
-        return True
+        if self._unclaimed.acquire(blocking=False):
+            self._loop = None
+            try:
+                running = _spawn(lambda: asyncio.run(alone()))
+                running.add_done_callback(lambda _: settle(self.answer, error=running.exception() or LoopError()))
+            except MCPConnectionError as error:
+                settle(self.answer, error=error)
 
     def _follow(self) -> asyncio.Future[Any]:
         def finish(_: object) -> None:
@@ -320,6 +350,11 @@ class UserFuture(Future[T]):
                 log.warning("A callback raised", callback="add_done_callback", error=type(error).__name__)
 
         super().add_done_callback(lambda _: _done_callbacks.run(notify) if on_worker() else fn(self))
+
+
+def _most_loops() -> int:
+    files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return 1000 if files < 0 else max(1, files // 8)
 
 
 def _interval(watch: Watch, future: Future[Any]) -> float | None:

@@ -86,6 +86,8 @@ def read_options(command: object, args: object, options: Mapping[str, Any]) -> S
 
 def read_entry(name: object, entry: object, setup: Setup) -> ServerSpec:
     """A server to add to a client. It gets a prefix, as one of several does."""
+    if not isinstance(name, str):
+        raise MCPConfigError(f"A server's name must be a string, not {type(name).__name__}.")
     defaults = setup.defaults or {"config": setup.config, "approve": setup.approve}
     return _many({name: entry}, defaults, several=True)[0]
 

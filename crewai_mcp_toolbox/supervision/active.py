@@ -21,6 +21,7 @@ from ..values.results import ToolSpec
 
 _RELIST_PAUSE = 0.1  # seconds between listings, for a server that announces changes without end
 _RELIST_BACKOFF = wait_exponential(multiplier=0.25, max=30)
+_LOOK_BUSY = 0.05  # seconds at least between looks at whether a busy server has become idle
 _MEASURE_BUSY, _MEASURE_IDLE = 0.02, 1.0  # seconds between looks at its memory
 _MEASURE_SHARE = 0.1  # of the time at most, since a look reads the whole process table
 
@@ -54,7 +55,7 @@ class ActiveConnection:
 
     async def until_idle(self, seconds: float) -> None:
         """It returns with no call in flight, so a caller that acts at once loses none."""
-        while (left := seconds if self.in_flight else self._last_used + seconds - monotonic()) > 0:
+        while (left := max(seconds, _LOOK_BUSY) if self.in_flight else self._last_used + seconds - monotonic()) > 0:
             await asyncio.sleep(left)
 
     async def until_larger_than(self, limit: int) -> int:

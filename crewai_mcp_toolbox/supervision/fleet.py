@@ -5,9 +5,9 @@ import contextlib
 import contextvars
 import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import monotonic
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from ..exceptions import MCPConfigError, MCPConnectionError, MCPProcessError, MCPToolError
 from ..helpers.text import suggest
@@ -18,6 +18,8 @@ from ..settings import ServerSpec
 from ..values.events import Event
 from ..values.status import ServerState, ServerStatus
 from .server import Server
+
+T = TypeVar("T")
 
 _OTHER_FAILURES = 2.0  # seconds after a required server fails for the rest to report as well
 CATCH_UP = 2.0  # seconds to wait for a listing or a respawn that may bring other tools
@@ -89,9 +91,10 @@ class Fleet:
             if isinstance(result, BaseException) and server.spec.required:
                 raise result
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, timeout: float | None = None) -> None:
+        """Wait briefly for any listing or respawn that is under way."""
         if changes := [change for server in self.servers.values() for change in server.pending_changes()]:
-            await asyncio.wait(changes, timeout=CATCH_UP)
+            await asyncio.wait(changes, timeout=min(timeout or CATCH_UP, CATCH_UP))
 
     async def probe(self, name: str) -> float:
         """Seconds that the server takes to answer a health check."""
@@ -103,9 +106,7 @@ class Fleet:
         return monotonic() - began
 
     def server(self, name: str) -> Server:
-        if not isinstance(name, str) or name not in self.servers:
-            raise no_such_server(name, list(self.servers))
-        return self.servers[name]
+        return named(name, self.servers)
 
     def status(self) -> list[ServerStatus]:
         return [replica.status() for server in self.servers.values() for replica in server.replicas]
@@ -147,8 +148,11 @@ class Fleet:
             self._observer.on_changed(server)
 
 
-def no_such_server(name: object, names: list[str]) -> MCPConfigError:
-    return MCPConfigError(f"There is no server {name!r}. {suggest(name, names)}")
+def named(name: object, servers: Mapping[str, T]) -> T:
+    """Raises MCPConfigError if there is no server of that name."""
+    if not isinstance(name, str) or name not in servers:
+        raise MCPConfigError(f"There is no server {name!r}. {suggest(name, servers)}")
+    return servers[name]
 
 
 def _together(failures: list[MCPToolError], unfinished: list[str]) -> MCPToolError:

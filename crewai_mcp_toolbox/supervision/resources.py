@@ -12,7 +12,7 @@ from ..protocol import operations
 from ..runtime.deadline import Deadline
 from ..values.results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate
 from .active import ActiveConnection
-from .fleet import Fleet
+from .fleet import named
 from .server import Server
 
 T = TypeVar("T")
@@ -22,17 +22,18 @@ T = TypeVar("T")
 class Asking:
     """Whom to ask, and what goes with each request. ``server`` is None for all."""
 
-    fleet: Fleet
+    servers: Mapping[str, Server]
     server: str | None
     timeout: float | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     meta: Mapping[str, Any] = field(default_factory=dict)
+    limit: Deadline | None = None  # that of the call which asks
     sent: bool = False
 
     def offering(self, feature: str) -> list[Server]:
         if self.server is None:
-            return [server for server in self.fleet.servers.values() if feature in server.capabilities]
-        server = self.fleet.server(self.server)
+            return [server for server in self.servers.values() if feature in server.capabilities]
+        server = named(self.server, self.servers)
         return [server] if feature in server.capabilities or server.tools is None else []
 
     def ask(self, server: Server, operation: Callable[..., Awaitable[T]], *args: object) -> Awaitable[T]:
@@ -40,7 +41,7 @@ class Asking:
             self.sent = True
             return operation(active.connection, deadline, self, *args)
 
-        return server.request(send, server.deadline(self.timeout))
+        return server.request(send, server.deadline(self.timeout, self.limit))
 
 
 async def list_resources(asking: Asking) -> list[Resource]:

@@ -6,6 +6,7 @@ import contextvars
 import itertools
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -31,7 +32,7 @@ _least_busy = attrgetter("in_flight", "calls")
 
 
 class Unsent(Exception):
-    """An operation has declined to send its request, which so counts as no call."""
+    """An operation has declined to send its request. It does not count as a call."""
 
 
 class Server:
@@ -49,7 +50,7 @@ class Server:
         self.tools: list[ToolSpec] | None = None  # None until it has been up
         self.capabilities: dict[str, Any] = {}
         self.instructions = ""
-        self.session = next(_sessions)  # another whenever a process or session is replaced, and its state so lost
+        self.session = next(_sessions)  # it changes whenever a process or session is replaced, which loses its state
         self._on_changed = on_changed
         self._most_calls = spec.config.max_concurrency or MOST_CALLS
         self.threads = Semaphore(max(self._most_calls, MOST_CALLS) * spec.replicas)  # for users' code in its calls
@@ -93,15 +94,16 @@ class Server:
     async def stop(self, reason: str) -> None:
         await asyncio.gather(*(replica.stop(reason) for replica in self.replicas))
 
-    def deadline(self, timeout: float | None = None) -> Deadline:
-        return Deadline.of_call(self.spec.config, timeout)
+    def deadline(self, timeout: float | None = None, limit: Deadline | None = None) -> Deadline:
+        return Deadline.of_call(self.spec.config, timeout, limit)
 
     async def request(
         self, operation: Operation[T], deadline: Deadline, *, is_call: bool = False, is_write: bool = False
     ) -> T:
-        """Run the operation on a ready replica. Only one that provably never ran goes on to another.
+        """Run the operation on a ready replica. It is tried on another only if its request provably never ran.
 
-        A stdio process gets one write at a time, since most such servers read, change and save a whole file.
+        A stdio process gets one write at a time, since most such servers read, change and save a whole file. A write
+        that was given up keeps its turn for as long as it may still be running.
         """
         hand_overs, is_write = 0, is_write and self._writes_alone
         while True:
@@ -129,7 +131,10 @@ class Server:
                 raise
             finally:
                 replica.in_flight -= 1
-                replica.is_writing &= not is_write
+                if is_write and (unfinished := active.connection.unfinished_writes.values()):
+                    asyncio.gather(*unfinished).add_done_callback(partial(self._end_write, replica))
+                elif is_write:
+                    replica.is_writing = False
                 active.end_call()
                 self._wake_first()
 
@@ -195,7 +200,7 @@ class Server:
                 replica.revive()
 
     async def _wait_for_turn(self, deadline: Deadline, is_write: bool) -> Supervisor:
-        """In order of arrival. It waits out a respawn, then at most one retry: one call must not eat the budget."""
+        """Wait in order of arrival. A call tries to start a dead server only once, so that it cannot eat the budget."""
         line, ticket, retried, replicas = self._lines[is_write], next(_tickets), False, self.replicas
         line[ticket] = None
         try:
@@ -219,6 +224,10 @@ class Server:
         finally:
             del line[ticket]
             self._wake_first()
+
+    def _end_write(self, replica: Supervisor, _: object) -> None:
+        replica.is_writing = False
+        self._wake_first()
 
     def _wake_first(self) -> None:
         for line in self._lines.values():

@@ -32,6 +32,7 @@ class Exchange:
     deadline: Deadline
     label: str
     background: bool = False  # a probe or a subscription, which no caller waits for
+    is_write: bool = False  # the next write must not overlap it, even after it was given up
     headers: Mapping[str, str] | None = None  # for this request alone, on top of the connection's
     stateless: bool = False  # it is made in revision 2026-07-28, outside any session
     on_progress: Callable[[dict[str, Any]], None] | None = None

@@ -1,6 +1,7 @@
 """What a call holds from its entry to its end: one deadline, its server, and its place among nested calls."""
 
 import asyncio
+import contextlib
 import gc
 import pickle
 import threading
@@ -10,13 +11,16 @@ import pytest
 
 from crewai_mcp_toolbox import (
     MCPClient,
+    MCPConfigError,
     MCPConnectionError,
     MCPPool,
     MCPTimeoutError,
     MCPToolError,
     MCPToolExecutionError,
+    MCPToolSet,
     ToolResult,
 )
+from crewai_mcp_toolbox.runtime import dispatch
 from support import until
 
 
@@ -45,6 +49,33 @@ def test_a_retrying_middleware_gets_no_new_deadline(memory, clock):
         clock.advance(6)
         assert isinstance(future.exception(10), MCPTimeoutError)
     assert len(server.calls()) == 1
+
+
+def test_nobody_is_asked_about_a_call_that_is_out_of_time(memory):
+    asked = []
+
+    def retry(call, proceed):
+        with contextlib.suppress(MCPTimeoutError):
+            proceed(call)
+        return proceed(call)
+
+    client = memory().client(middleware=[retry], approve=lambda call: asked.append(call) or True)
+    with client, pytest.raises(MCPTimeoutError):
+        client.call_tool("hold", timeout=0.1)
+    assert len(asked) == 1
+
+
+@pytest.mark.parametrize("stuck", ["pin", "embed"])
+def test_a_batch_that_runs_out_in_a_callback_says_so(memory, stuck):
+    async def never(*_):
+        await asyncio.Event().wait()
+
+    server = memory()
+    server.tool(lambda call: "", name="typed", schema={"type": "object", "properties": {"a": {}}})
+    with server.client(tailor={"typed": {"pin": {"a": never}}}, config={"batch_execution_timeout": 0.05}) as client:
+        view = client if stuck == "pin" else client.searchable(embed=never)
+        [outcome] = view.call_many([("typed", {}) if stuck == "pin" else ("search_mcp_tools", {"query": "a"})])
+    assert isinstance(outcome, MCPTimeoutError) and "batch_execution_timeout" in str(outcome)
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
@@ -109,6 +140,129 @@ def test_a_call_in_a_middleware_never_reaches_a_server_added_under_its_servers_n
         go.set()
         assert "removed while the call waited. Nothing was sent" in str(future.exception(10))
     assert not old.calls() and not new.calls()
+
+
+def test_a_resource_tool_never_reaches_a_server_added_under_its_servers_name(memory):
+    old, new, entered, go = memory(), memory(), threading.Event(), threading.Event()
+    for server in (old, new):
+        server.greeting["capabilities"]["resources"] = {}
+
+    def approve(call):
+        entered.set()
+        return go.wait()
+
+    toolset = MCPToolSet(servers={"a": old.entry, "b": memory().entry}, resource_tools=True, approve=approve)
+    with toolset.client as client:
+        future = client.submit("read_mcp_resource", {"uri": "files://a", "server": "a"})
+        assert entered.wait(10)
+        client.remove_server("a")
+        client.add_server("a", new.entry)
+        go.set()
+        assert "it was removed. Nothing was sent" in str(future.exception(10))
+    assert not any(message.get("method") == "resources/read" for message in new.messages)
+
+
+def test_a_call_that_waited_while_the_client_was_reopened_is_told_of_the_close(memory, threads):
+    server, entered, go = memory(), threading.Event(), threading.Event()
+    with server.client(middleware=[lambda call, proceed: entered.set() or (go.wait() and proceed(call))]) as client:
+        future = threads.submit(client.call_tool, "echo")
+        assert entered.wait(10)
+        client.close()
+        client.start()
+        go.set()
+        assert isinstance(error := future.exception(10), MCPConnectionError) and "closed" in str(error)
+    assert not server.calls()
+
+
+@contextlib.contextmanager
+def stalled(server):
+    """The worker does nothing within this block."""
+    entered, go = threading.Event(), threading.Event()
+    server.running()[0].post(lambda: entered.set() or go.wait())
+    assert entered.wait(10)
+    try:
+        yield
+    finally:
+        go.set()
+
+
+def test_a_removal_that_is_cancelled_before_it_begins_changes_nothing(memory):
+    async def cancel_removal():
+        removing = asyncio.ensure_future(client.aremove_server("a"))
+        await asyncio.sleep(0)
+        removing.cancel()
+        await asyncio.wait([removing])
+
+    server = memory()
+    with MCPClient(servers={"a": {**server.entry, "prefix": ""}}) as client:
+        with stalled(server):
+            asyncio.run(cancel_removal())
+        assert client.call_tool("echo")
+
+
+def test_a_cancelled_start_does_not_fail_a_call_that_waits_for_it(memory):
+    server = memory()
+
+    async def listing(call):
+        await call.hold()
+        return {"tools": list(server.definitions.values())}
+
+    async def scene():
+        starting, call = asyncio.ensure_future(client.astart()), asyncio.ensure_future(client.acall_tool("echo"))
+        await asyncio.sleep(0)
+        starting.cancel()
+        await asyncio.wait([starting])
+        server.release()
+        return await call
+
+    server.methods["tools/list"] = listing
+    with contextlib.closing(server.client()) as client:
+        assert asyncio.run(scene()).text == "{}"
+
+
+def test_a_drain_does_not_wait_for_a_call_whose_loop_has_closed(memory, threads):
+    server, loop = memory(), asyncio.new_event_loop()
+    loop.set_exception_handler(lambda *_: None)
+    with server.client() as client:
+        left = loop.create_task(client.acall_tool("hold"))
+        loop.run_until_complete(asyncio.sleep(0))
+        loop.close()
+        until(server.calls)
+        closing = threads.submit(client.close, drain=30)
+        until(lambda: not client.ready())
+        server.release()
+        closing.result(5)
+    assert server.calls("finished") and not left.done()
+
+
+def test_async_callbacks_with_no_loop_take_turns_at_a_bounded_number_of_their_own(memory, monkeypatch):
+    monkeypatch.setattr(dispatch, "_most_loops", lambda: 2)
+    running, most = set(), set()
+
+    async def counting(call, proceed):
+        if not call.arguments.get("inner"):
+            running.add(call.id)
+            most.add(len(running))
+            await asyncio.to_thread(client.call_tool, "echo", {"inner": True})  # it must not wait for its own turn
+            running.remove(call.id)
+        return await proceed(call)
+
+    with memory().client(middleware=[counting]) as client:
+        assert all(isinstance(each, ToolResult) for each in client.call_many([("echo", {})] * 12))
+    assert max(most) <= 2
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        lambda client: client.add_server(["b"], "server"),
+        lambda client: client.call_tool("echo", on_progress="print"),
+        lambda client: client.select(middleware=[lambda call, proceed: ToolResult({"a": 1})]).call_tool("echo"),
+    ],
+)
+def test_a_wrong_type_gets_our_own_error(memory, wrong):
+    with memory().client() as client, pytest.raises(MCPConfigError):
+        wrong(client)
 
 
 @pytest.mark.parametrize("state", ["stopped", "closed", "blocked"])
@@ -234,3 +388,31 @@ def test_a_failed_write_frees_its_turn(memory):
     server.tool(server.handlers["fail"], name="write", annotations=WRITE)
     with server.client() as client:
         assert all(isinstance(each, MCPToolExecutionError) for each in client.call_many([("write", {})] * 3))
+
+
+async def heedless(call):
+    """It goes on when it is told to cancel, and answers late."""
+    with contextlib.suppress(asyncio.CancelledError):
+        await call.hold(call.arguments["key"])
+    await call.hold(call.arguments["key"])
+    return "done"
+
+
+@pytest.mark.parametrize("given_up", ["timeout", "cancel"])
+@pytest.mark.parametrize("ending", ["late reply", "crash", "patience"])
+def test_a_write_waits_for_one_that_was_given_up_and_may_still_run(memory, clock, given_up, ending):
+    server = memory()
+    server.tool(held if ending == "patience" else heedless, name="write", annotations=WRITE)
+    server.release(2)
+    with server.client(config={"shutdown_timeout": 30}) as client:
+        first, second = client.submit("write", {"key": 1}, timeout=5), client.submit("write", {"key": 2})
+        until(server.calls)
+        first.cancel() if given_up == "cancel" else clock.advance(6)
+        until(lambda: any(message.get("method") == "notifications/cancelled" for message in server.messages))
+        assert client.call_tool("echo") and [name for name, _ in server.calls()] == ["write", "echo"]
+        if ending == "patience":
+            clock.advance(31)
+        else:
+            server.kill() if ending == "crash" else server.release(1)
+        assert second.result(10)
+        server.release()

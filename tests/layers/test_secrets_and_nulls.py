@@ -48,6 +48,28 @@ def test_a_pinned_secret_is_masked_in_results_and_refusals(server):
     assert KEY not in str(raised.value) and server.calls()[-1] == ("login", {"token": KEY})
 
 
+def test_a_secret_is_masked_in_the_errors_of_users_callbacks(server):
+    def refuse(call, proceed):
+        raise MCPToolInputError(f"{KEY} is not for you")
+
+    server.tool(lambda call: "", name="login", schema={"type": "object", "properties": {"token": {}}})
+    with server.client(tailor={"login": {"pin": {"token": KEY}}}, approve=lambda call: str(call.arguments)) as client:
+        for run in (
+            lambda: client.call_tool("login"),
+            lambda: for_model(client, "login"),
+            lambda: for_model(client.select(middleware=[refuse]), "echo"),
+        ):
+            with pytest.raises(MCPToolError, match=r"\[secret:token\]"):
+                run()
+
+
+def test_the_secrets_of_many_calls_do_not_push_out_the_servers_own(server):
+    with server.client(env=lambda: {"API_KEY": KEY}) as client:
+        for number in range(70):
+            client.call_tool("echo", headers={"Authorization": f"Bearer token-of-user-{number}"})
+        assert KEY not in for_model(client, "quote").text
+
+
 def test_a_mask_is_never_written_back(server):
     with server.client(env={"API_KEY": KEY}) as client, pytest.raises(MCPToolInputError, match="Nothing was sent"):
         for_model(client, "echo", {"files": [{"content": "API_KEY=[secret:API_KEY]\n"}]})
