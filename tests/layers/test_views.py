@@ -333,7 +333,7 @@ def test_two_agents_with_views_of_the_real_filesystem_and_git_servers(llm, tmp_p
         Crew(agents=agents, tasks=[Task(description="Go.", expected_output="Text.", agent=a) for a in agents]).kickoff()
         chained = {tool.name: tool for tool in langchain.MCPToolAdapter(history.client).list_tools()}
         indexed = {tool.metadata.name: tool for tool in llamaindex.MCPToolAdapter(history.client).list_tools()}
-        assert chained.keys() == indexed.keys() == {tool.name for tool in history}
+        assert chained.keys() == indexed.keys() == {tool.name for tool in history} | {"read_mcp_result"}
         assert "mine.txt" in chained["git_git_status"].invoke({}) and "mine.txt" in indexed["git_git_status"]().content
         assert "pinned" in chained["git_git_status"].invoke(elsewhere[1])
         assert indexed["git_git_status"](**elsewhere[1]).is_error
