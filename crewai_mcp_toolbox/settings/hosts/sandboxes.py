@@ -12,6 +12,7 @@ from ...exceptions import MCPConfigError
 from ...helpers.log import alert
 from ..documents import names, section, switch, table
 from ..sandbox import Sandbox, is_within, read_sandbox
+from ..targets import as_path
 from .variables import Variables
 
 _NOTHING, _READ, _WRITE = range(3)
@@ -114,7 +115,7 @@ def _is_literal(name: str) -> bool:
 
 
 def _paths(holder: Mapping[str, Any], key: str, variables: Variables) -> tuple[str, ...]:
-    return tuple(os.path.abspath(variables.path(path, key)) for path in names(holder, key) or ())
+    return tuple(as_path(key, variables.path(path, key)) for path in names(holder, key) or ())
 
 
 def _in_any(path: str, folders: Iterable[str]) -> bool:
