@@ -17,7 +17,8 @@ from crewai_mcp_toolbox.cli.options import Common, _header
 from crewai_mcp_toolbox.cli.output import Output, indented_json, printable
 from crewai_mcp_toolbox.cli.servers import Servers
 from crewai_mcp_toolbox.exceptions import MCPConfigError, MCPToolInputError
-from support import CALCULATOR, Service, free_port, needs_signals, run_python, until
+from scripted_http import ScriptedHTTP
+from support import free_port, needs_signals, run_python, until
 
 COMMAND = [sys.executable, "-m", "crewai_mcp_toolbox"]
 HOSTILE = "[bold]x[/bold] [/nope] :smile: \x1b]0;title\x07\x1b[31m\x9b\r\u202e"
@@ -73,10 +74,12 @@ def test_help_imports_no_large_library():
     assert "doctor" in done.stdout
 
 
-def test_the_installed_command_calls_a_tool_without_crewai():
-    words = ["crewai-mcp", "call", "multiply", "a=25", "b=16", "-s", shlex.join([sys.executable, CALCULATOR])]
+def test_the_installed_command_calls_a_tool_without_crewai_and_warns_in_plain_words(faulty, tmp_path):
+    file = write_config(tmp_path, a={**faulty().entry, "env": {"KEY": "$PLAIN"}})
+    words = ["crewai-mcp", "call", "echo", "--config", file]
     done = subprocess.run(words, capture_output=True, text=True, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
-    assert (done.returncode, done.stdout) == (0, "400\n")
+    assert (done.returncode, done.stdout) == (0, "{}\n")
+    assert "\nWarning: Server 'a' gets env.KEY" in done.stderr
     assert "crewai" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
@@ -296,14 +299,14 @@ def test_ctrl_c_cancels_the_call_and_leaves_nothing(faulty):
 
 def test_doctor_reports_every_server(faulty, tmp_path):
     odd = {"name": "odd", "inputSchema": {"type": "object", "properties": {"a": {"$ref": "#/nowhere"}}}}
-    with Service(sys.executable, CALCULATOR, "--transport", "http", "--port", "{port}") as web:
+    with ScriptedHTTP() as web:
         file = write_config(
             tmp_path,
             missing={"command": "no-such-program"},
             dying=faulty({"exit": 2}).entry,
             noisy=faulty({"noise": True, "tools": [odd]}).entry,
             down={"url": f"http://127.0.0.1:{free_port()}/mcp?key=hunter2-secret"},
-            web={"url": f"{web.url}/mcp"},
+            web={"url": web.url},
         )
         done = cli("doctor", "--config", file, "--json", code=3)
     missing, dying, noisy, down, web = reports = json.loads(done.stdout)
@@ -312,7 +315,7 @@ def test_doctor_reports_every_server(faulty, tmp_path):
     assert dying["stderr"] == "cannot start: no database" and "stderr" in dying["remedy"]
     assert noisy["junk_lines"] and noisy["schema_warnings"][0].startswith("noisy_odd: ")
     assert "running" in down["remedy"] and "hunter2" not in done.stdout
-    assert (web["tools"], web["transport"]) == (4, "http")
+    assert (web["tools"], web["transport"]) == (1, "http")
     assert web["protocol_version"] and web["startup_time"] and web["probe_time"]
 
 

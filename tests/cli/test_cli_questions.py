@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from test_cli import COMMAND, cli, on, write_config
 from test_shell import Terminal, needs_tmux, shell_on
 
@@ -63,6 +64,7 @@ def test_off_a_terminal_no_question_is_taken(faulty):
     assert "does not offer the capability" in done.stdout
 
 
+@pytest.mark.slow
 @needs_tmux
 def test_inputs_are_asked_for_on_a_terminal_and_a_password_is_not_shown(faulty, tmp_path):
     server, file = faulty(), tmp_path / "mcp.json"

@@ -5,11 +5,10 @@ import shlex
 import sys
 
 import pytest
-from test_cli import COMMAND, cli, row, servers_of, write_config
+from test_cli import cli, row, servers_of, write_config
 
 from crewai_mcp_toolbox import MCPConfigError, MCPToolNotFoundError
 from servers.issuer import Issuer
-from support import run_python
 
 # No semicolon: on Windows it would separate two browsers.
 BROWSER = shlex.join([sys.executable, "-c", "import sys, urllib.request as r\nr.urlopen(sys.argv[1]).read()"]) + " %s"
@@ -26,13 +25,10 @@ def issuer(own_tokens, monkeypatch):
         yield issuer
 
 
-def test_only_keeps_the_tools_names(faulty, tmp_path, monkeypatch):
+def test_only_keeps_the_tools_names(faulty, tmp_path):
     a, b = faulty({"tools": ["x"]}), faulty()
-    write_config(tmp_path, a={**a.entry, "env": {"KEY": "$PLAIN"}}, b=b.entry)
-    monkeypatch.chdir(tmp_path)
-    done = run_python(*COMMAND[1:], "--config", "mcp.json", "--only", "a", "list", "--json")
+    done = cli("--config", write_config(tmp_path, a=a.entry, b=b.entry), "--only", "a", "list", "--json")
     assert ([each["name"] for each in json.loads(done.stdout)], b.launches()) == (["a_x"], [])
-    assert done.stderr.startswith("Warning: Server 'a' gets env.KEY")
 
 
 def test_a_typed_call_is_the_yes_that_a_file_asks_for(faulty, tmp_path):
