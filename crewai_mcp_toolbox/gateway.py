@@ -14,13 +14,14 @@ from concurrent.futures import Future
 from functools import cached_property, partial, reduce
 from typing import Any, TypeVar
 
-from .core.call import Call, Subscriber
+from .core.call import Call, Requester, Subscriber
 from .core.catalog import Catalog, Tool
 from .core.engine import Engine
 from .core.lifecycle import Lifecycle
 from .core.servers import ServerTools
 from .core.source import Inputs, Source, read_inputs
 from .exceptions import MCPConfigError, MCPToolError, MCPToolInputError
+from .helpers.redaction import Secret
 from .helpers.threads import settle
 from .layers.checks import Checked
 from .layers.for_model import ModelResults, ModelTools
@@ -37,6 +38,7 @@ from .settings import Setup
 from .settings.lock_file import Lock
 from .settings.stored import from_data, to_data
 from .settings.views import Scripting, Searching, Selection, Step
+from .supervision import resources
 from .values.results import ToolResult
 
 T = TypeVar("T")
@@ -144,6 +146,27 @@ class Gateway:
     def is_closed(self) -> bool:
         return self.lifecycle.closed
 
+    @property
+    def is_ready(self) -> bool:
+        return self.lifecycle.is_ready
+
+    def can_subscribe(self, server: str) -> bool:
+        """Whether the server says that it announces changes to single resources."""
+        found = self.lifecycle.engine and self.lifecycle.engine.fleet.servers.get(server)
+        offer = found and found.capabilities.get("resources")
+        return isinstance(offer, dict) and offer.get("subscribe") is True
+
+    def masked(self, value: Any, secrets: Iterable[Secret] = ()) -> Any:
+        """A JSON value without these secrets, or those of any server. A value that holds none is returned itself."""
+        for server in self.lifecycle.engine.fleet.servers.values() if self.lifecycle.engine else ():
+            if server.spec.config.mask_secrets:
+                value, secrets = server.redact.within(value, secrets), ()
+        return value
+
+    def take_questions(self) -> None:
+        """From the next start on, tell the servers that they may ask. A requester's ``relay`` then gets to answer."""
+        self.lifecycle.takes_questions = True
+
     def session_of(self, server: str) -> int | None:
         """A number that changes whenever the server's process or session is replaced."""
         found = self.lifecycle.engine and self.lifecycle.engine.fleet.servers.get(server)
@@ -222,9 +245,19 @@ class Gateway:
         """Gives the seconds that the server takes to answer a health check."""
         return self.on_worker(lambda engine: engine.fleet.probe(server), server)
 
-    def on_worker(self, work: Callable[[Engine], Awaitable[T]], server: str | None = None) -> Job[T]:
+    def pass_on(self, server: str, method: str, params: dict[str, Any], requester: Requester) -> Job[dict[str, Any]]:
+        """Gives the server's own result for a request that is for no tool."""
+
+        def ask(engine: Engine) -> Awaitable[dict[str, Any]]:
+            return resources.pass_on(resources.Asking(engine.fleet, server), method, params, requester.relay)
+
+        return self.on_worker(ask, server, requester)
+
+    def on_worker(
+        self, work: Callable[[Engine], Awaitable[T]], server: str | None = None, requester: Requester | None = None
+    ) -> Job[T]:
         """A request that is for no tool. A drain waits for it as for any call."""
-        call = Call(self.lifecycle)
+        call = Call(self.lifecycle, requester=requester)
 
         async def ask(caller: Caller) -> T:
             self.verify()

@@ -236,6 +236,27 @@ def shell(common: Common) -> int:
     return Shell(common).run()
 
 
+@_command("serve")
+def serve(
+    common: Common,
+    port: Annotated[
+        int | None, typer.Option("--port", metavar="N", min=0, max=65535, help="Serve over HTTP, and not on stdio.")
+    ] = None,
+    host: Annotated[str | None, typer.Option("--host", metavar="ADDRESS", help="Listen here. Else 127.0.0.1.")] = None,
+    names: Annotated[
+        list[str] | None,
+        typer.Option("--allow-host", metavar="NAME", help="A name that clients reach it by. Repeatable."),
+    ] = None,
+    drain: Annotated[
+        float | None, typer.Option("--drain", metavar="SECONDS", help="Time for calls at a stop. Else 25.")
+    ] = None,
+) -> None:
+    """Offer the servers to other programs, as one MCP server."""
+    from . import serving
+
+    serving.serve(common, port, host, names or [], drain)
+
+
 @_command("doctor")
 def doctor(common: Common) -> int:
     """Start each server, and report how it did and what to fix."""

@@ -32,7 +32,13 @@ class Servers:
     """
 
     def __init__(
-        self, common: Common, output: Output, on_event: Callback | None = None, *, attended: bool = False
+        self,
+        common: Common,
+        output: Output,
+        on_event: Callback | None = None,
+        *,
+        attended: bool = False,
+        timeout: float | None = _DEFAULT_TIMEOUT,
     ) -> None:
         self.output = output
         self.questions = Questions(output)
@@ -41,7 +47,7 @@ class Servers:
         self._options = {
             "env": dict(common.env or ()) or None,
             "headers": dict(common.header or ()) or None,
-            "config": {"per_call_timeout": _DEFAULT_TIMEOUT},
+            "config": timeout and {"per_call_timeout": timeout},
             "on_event": on_event,
             "on_elicit": self.questions.on_elicit if attended and on_terminal() else None,
             "approve": (lambda call: True) if attended else None,

@@ -20,6 +20,7 @@ from ..runtime.deadline import Deadline
 from ..runtime.dispatch import Caller, Limits, Loop, LoopError, current_call
 from ..settings import ServerSpec, Setup
 from ..supervision import Server, Unsent
+from ..transports.base import Relay
 from ..values.events import CallFinished, Event, Progress
 from ..values.results import Content, ToolResult
 from .catalog import NO_SERVER, Tool
@@ -48,6 +49,11 @@ class Requester:
     def __init__(self) -> None:
         self.calls: set[Call] = set()  # those under way
         self._reason: str | None = None
+
+    @property
+    def relay(self) -> Relay | None:
+        """What takes the server's questions about its calls, in the place of ``on_elicit``."""
+        return None
 
     def cancel(self, reason: str = "its run was given up") -> None:
         """From any thread: end its calls and their questions, and refuse later ones."""
@@ -84,6 +90,9 @@ class Subscriber:
 
     def server_event(self, spec: ServerSpec, event: Event) -> None:
         """In order, on a thread of ours. It also gets ``AttemptBegan`` and ``AttemptFailed``."""
+
+    def server_notified(self, method: str, params: dict[str, Any]) -> None:
+        """On the same thread: a server says that its prompts or resources have changed."""
 
     def stopped(self) -> None:
         """The servers have stopped, because the client was closed or collected, or failed to start."""

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, TypeVar
 
 from ..helpers.log import flush, log
@@ -19,7 +19,7 @@ from ..settings import Program, ServerSpec, Setup
 from ..settings.auth import OAuth
 from ..settings.lock_file import locked_tools
 from ..supervision import MOST_CALLS, Fleet, Server
-from ..values.events import AttemptBegan, AttemptFailed, Event, Progress, ServerLog
+from ..values.events import AttemptBegan, AttemptFailed, Event, Progress, ServerLog, ServerNotified
 from .call import Calls, Subscriber
 from .listing import Listing
 
@@ -32,10 +32,17 @@ _FIRST_RECORDS = 0.05  # seconds for log handlers to see what a start had to say
 class Engine:
     """It holds the client only through calls under way, so a client that nobody uses can be collected."""
 
-    def __init__(self, setup: Setup, opener: contextvars.Context, loop: Loop, subscribers: list[Subscriber]) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        opener: contextvars.Context,
+        loop: Loop,
+        subscribers: list[Subscriber],
+        takes_questions: bool,
+    ) -> None:
         """Supervision runs in the ``opener``'s context, and never in some caller's."""
         opener.run(user_loop.set, loop)
-        self.loop = loop
+        self.loop, self._takes_questions = loop, takes_questions
         self.calls = Calls()
         self.threads = Semaphore(MOST_CALLS)  # for the calls that belong to no one server
         self.events = EventQueues(loop)
@@ -70,6 +77,8 @@ class Engine:
 
     def create_server(self, spec: ServerSpec) -> Server:
         weak = self._specs[spec.name] = _WeakSpec(spec)
+        if self._takes_questions and spec.on_elicit is None:  # a question that no call's requester takes is declined
+            weak.spec = replace(weak.spec, on_elicit=lambda _: None)
         server = self.fleet.create(weak.spec, partial(self._emit, weak))
         if (record := self._resting.get(spec.name)) and record.get("masked"):
             log.info("Not lazy, since the lock file masks part of what it offers", server=spec.name)
@@ -112,6 +121,11 @@ class Engine:
 
     def _emit(self, weak: "_WeakSpec", event: Event) -> None:
         if (spec := weak.original()) is None:
+            return
+        if isinstance(event, ServerNotified):
+            notify = methodcaller("server_notified", event.method, event.params)
+            for subscriber in self._subscribers.copy():
+                self._to_subscribers.post(notify, subscriber, None)
             return
         if spec.on_event is not None and not isinstance(event, AttemptBegan | AttemptFailed):
             self.events.post(spec.on_event, event)

@@ -41,6 +41,7 @@ class Lifecycle:
         self.id_prefix = secrets.token_hex(6)
         self.pool_key: Hashable = None
         self.closed = False
+        self.takes_questions = False  # servers are told so even without on_elicit
         self.subscribers: list[Subscriber] = []
         self.engine: Engine | None = None  # the current one, or the last
         self._opener = contextvars.copy_context()  # until somebody opens it on purpose
@@ -89,7 +90,7 @@ class Lifecycle:
                 remedy = "Use its tools inside the with block, or open it again."
                 raise MCPConnectionError(f"The client of {names} is closed. Nothing was sent. {remedy}")
             if self.engine is None or self.engine.worker.stopping:
-                self.engine = Engine(self.setup, self._opener.copy(), loop, self.subscribers)
+                self.engine = Engine(self.setup, self._opener.copy(), loop, self.subscribers, self.takes_questions)
             return self.engine
 
     async def started(self, caller: Caller) -> Engine:

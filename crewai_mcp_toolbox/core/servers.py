@@ -84,6 +84,7 @@ class _Sending:
         attempt.protocol_version, attempt.left_at = connection.version, monotonic()
         exchange = Exchange(deadline, f"tool {listed.name!r}", on_progress=self._on_progress, secrets=call.secrets)
         exchange.is_write = self._is_write
+        exchange.relay = call.requester.relay if call.requester else None
         # Marked before the last check, so that a caller who gives up just now is never told that nothing was sent.
         attempt.sent = call.is_in_flight = True
         try:

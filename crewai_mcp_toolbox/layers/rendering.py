@@ -1,5 +1,6 @@
 """The text that a model is to read of a result. No I/O."""
 
+import base64
 import contextlib
 import io
 import re
@@ -10,7 +11,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from ..helpers.text import encodable
-from ..protocol.payloads import as_json, block_text, result_text
+from ..protocol.payloads import NO_DETAILS, NOTHING, as_json, block_text, result_text
 from ..schema.values import comparable
 from ..values.results import Content, ToolResult
 
@@ -65,6 +66,30 @@ def pdf_text(data: bytes, seconds_left: Callable[[], float]) -> str:
     except Exception as error:  # pypdf raises many kinds for a broken or encrypted file
         texts.append(f"[The PDF could not be read from page {len(texts) + 1} on ({type(error).__name__}).]")
     return encodable("\n\n".join(texts).strip()) or "[The PDF has no text. It may be a scan.]"
+
+
+def as_sent(result: ToolResult) -> dict[str, Any]:
+    """The result as the protocol writes it. If a middleware has changed its text, that replaces the blocks of text."""
+    blocks = [block.raw if _is_unchanged(block) else _raw(block) for block in result.content]
+    if result.text != (original := result_text(result.content, result.structured)) and (
+        original or result.text not in (NOTHING, NO_DETAILS)
+    ):
+        others = [raw for block, raw in zip(result.content, blocks, strict=True) if block.data is not None]
+        blocks = [{"type": "text", "text": result.text}, *others]
+    structured = {} if result.structured is None else {"structuredContent": result.structured}
+    return {"content": blocks, **structured, **({"_meta": result.meta} if result.meta else {})}
+
+
+def _is_unchanged(block: Content) -> bool:
+    inner = block.raw.get("resource") or block.raw
+    return bool(block.raw) and (block.text is None or not isinstance(inner, dict) or inner.get("text") == block.text)
+
+
+def _raw(block: Content) -> dict[str, Any]:
+    """For a block that a middleware has made, or whose text it has changed."""
+    if block.type in ("image", "audio") and block.data is not None:
+        return {"type": block.type, "data": base64.b64encode(block.data).decode(), "mimeType": block.mime_type}
+    return {"type": "text", "text": block_text(block)}
 
 
 def _rendered(result: ToolResult) -> str:

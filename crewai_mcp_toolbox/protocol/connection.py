@@ -335,13 +335,15 @@ class Connection:
 
     def _on_request(self, method: str, request_id: object, params: dict[str, Any], origin: Exchange | None) -> None:
         if request_id is not None:
-            self._requests.ask(request_id, method, params, self._askers(params, origin))
+            self._requests.ask(request_id, method, params, self._askers(params, origin), origin)
         elif method == "notifications/progress":
             token = params.get("progressToken")
             if (exchange := self._find(token) or self.followed.get(str(token))) and exchange.on_progress:
                 exchange.deadline.renew()
                 exchange.on_progress(params)
         elif method != "notifications/cancelled":
+            if method == "notifications/message":
+                self._requests.relay_log(params, self._askers(params, origin), origin)
             self._listener.on_notification(self, method, params)
         elif self.version != REVISIONS[0]:
             self._requests.withdraw(params.get("requestId"))

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ..exceptions import MCPConnectionError, MCPTimeoutError, MCPToolExecutionError, MCPToolInputError
+from .. import outcomes
+from ..exceptions import MCPConnectionError, MCPTimeoutError, MCPToolError, MCPToolExecutionError, MCPToolInputError
 from ..helpers.redaction import Redactor, Secret
 from ..helpers.text import cut, shorten
 from ..schema.values import MAX_RESULT_DEPTH
@@ -40,14 +41,17 @@ class Refusal(Exception):
 
 def failed(
     name: str, redact: Redactor, exchange: Exchange, said: ToolResult, code: int | None = None, words: str | None = None
-) -> MCPToolExecutionError:
+) -> MCPToolError:
     """The server's own error. ``words``, if given, replace its text in the message."""
+    if reported := outcomes.read(said.meta if code is None else said.structured, name):  # it is a front of ours
+        make, exchange.sent = reported
+        return make(f"Server {name!r} reports: {cut(redact(said.text, exchange.secrets), MAX_ERROR_CHARS)}")
     words = cut(redact(said.text if words is None else words, exchange.secrets), MAX_ERROR_CHARS)
     message = f"Server {name!r} answered {exchange.label} with an error{'' if code is None else f' ({code})'}: {words}"
     return MCPToolExecutionError(message, server=name, result=said, code=code)
 
 
-def refused(name: str, redact: Redactor, exchange: Exchange, refusal: Refusal, remedy: str) -> MCPToolExecutionError:
+def refused(name: str, redact: Redactor, exchange: Exchange, refusal: Refusal, remedy: str) -> MCPToolError:
     """A JSON-RPC error. Its ``data`` often holds the reason, and for one code the page that a person must open."""
     pages = _pages_to_open(refusal.data) if refusal.code == _URL_REQUIRED else ""
     remedy = remedy or " ".join(map(lacking, refusal.required_capabilities()))

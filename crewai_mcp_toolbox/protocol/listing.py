@@ -25,6 +25,7 @@ class Listing:
         self.task_tools: set[str] = set()  # listed as running only as tasks
         self.learned_task_tools: set[str] = set()  # refused once, for want of the tasks extension
         self.stateless_tools: set[str] = set()  # called in revision 2026-07-28, though the session is of an older one
+        self.icons: dict[str, Any] = {}  # by tool; only the front has a use for them
         self.is_announced = False  # the server says when its tools change
         self._server, self._fetch_again = server, fetch_again
         self._left_out: set[str] = set()
@@ -49,6 +50,7 @@ class Listing:
             except ValueError as error:
                 self._leave_out(item["name"], str(error))
         self.task_tools = {item["name"] for item in items if payloads.needs_task(item)}
+        self.icons = {item["name"]: item["icons"] for item in items if isinstance(item.get("icons"), list)}
         return tools
 
     def make_stateless(self, tool: ToolSpec) -> None:

@@ -12,7 +12,7 @@ from ..helpers.threads import in_thread
 from ..runtime.deadline import Deadline
 from ..schema.values import is_small
 from ..transports import mcp_headers
-from ..transports.base import Exchange, NotSent
+from ..transports.base import Exchange, NotSent, Relay
 from ..values.results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate, ToolResult, ToolSpec
 from . import errors, payloads, revision_2026, task_calls
 from .connection import Connection
@@ -20,6 +20,11 @@ from .errors import Refusal
 from .server_requests import METHOD_NOT_FOUND
 
 MAX_PAGES = 5000
+LISTINGS = {  # the key of each one's items, and the key that tells them apart
+    "resources/list": ("resources", "uri"),
+    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
+    "prompts/list": ("prompts", "name"),
+}
 _UNDECLARED = 2.0  # seconds for a server that declared no capabilities to list tools anyway
 
 
@@ -193,6 +198,16 @@ async def get_prompt(
     exchange = Exchange(deadline, f"prompt {name!r}", headers=extras.headers)
     params = _with_meta({"name": name, "arguments": arguments}, extras)
     return payloads.prompt_result(await request(connection, "prompts/get", params, exchange, "messages"))
+
+
+async def pass_on(
+    connection: Connection, deadline: Deadline, extras: Extras, method: str, params: dict[str, Any], relay: Relay | None
+) -> dict[str, Any]:
+    """For the front: the server's own result, with all pages of a listing in one."""
+    if method in LISTINGS:
+        return {LISTINGS[method][0]: await _pages(connection, method, *LISTINGS[method], deadline, extras)}
+    exchange = Exchange(deadline, method, relay=relay)
+    return await request(connection, method, _with_meta(params, extras), exchange)
 
 
 def _with_meta(params: dict[str, Any], extras: Extras) -> dict[str, Any]:

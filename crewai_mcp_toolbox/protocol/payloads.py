@@ -20,6 +20,7 @@ from ..values.results import (
 )
 
 NOTHING = "The tool succeeded and returned no content."
+NO_DETAILS = "The tool gave no details."
 _ENVELOPE = ("_meta", "resultType", "ttlMs", "cacheScope", "nextCursor", "isError", "is_error")
 
 
@@ -54,7 +55,7 @@ def tool_result(result: dict[str, Any]) -> ToolResult:
     text = result_text(content, structured)
     if not text and (structured := _others(result, "content") or None):  # the answer may be in a member of its own
         text = as_json(structured)
-    nothing = "The tool gave no details." if is_error(result) else NOTHING
+    nothing = NO_DETAILS if is_error(result) else NOTHING
     return ToolResult(text or nothing, content, structured, _dict(result.get("_meta")))
 
 

@@ -6,6 +6,7 @@ import contextvars
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 from ..helpers.log import log
@@ -14,7 +15,7 @@ from ..runtime.dispatch import ask, current_call
 from ..schema import Schema, fit, parameters, snapshot
 from ..schema.values import path_text
 from ..settings import ServerSpec
-from ..transports.base import Exchange, Transport
+from ..transports.base import Exchange, Relay, Transport
 from ..values.events import Elicitation
 
 METHOD_NOT_FOUND = -32601
@@ -36,10 +37,12 @@ def lacking(capability: str) -> str:
     return f"The client does not offer the capability {capability!r}. {_WHY_NOT.get(capability, '')}".rstrip()
 
 
-async def answer_request(spec: ServerSpec, method: str, params: dict[str, Any]) -> dict[str, Any]:
+async def answer_request(spec: ServerSpec, method: str, params: dict[str, Any], relay: Relay | None) -> dict[str, Any]:
     """The ``result`` or ``error`` member of the reply."""
     if method == "ping":
         return {"result": {}}
+    if method == "elicitation/create" and relay is not None and params.get("mode", "form") == "form":
+        return {"result": await asyncio.wrap_future(relay.on_question(params))}
     if method != "elicitation/create" or spec.on_elicit is None or params.get("mode", "form") != "form":
         # Servers pass these words on in the tool's error, so they are written for the user.
         return {"error": {"code": METHOD_NOT_FOUND, "message": lacking(_CAPABILITIES.get(method) or shorten(method))}}
@@ -74,14 +77,25 @@ class ServerRequests:
         self._transport = transport
         self._opener = contextvars.copy_context()
         self._open: dict[str, _Question] = {}
+        self._given_up: dict[object, float] = {}  # until when a call that a front's client gave up may still run
         self.replies: deque[dict[str, Any]] = deque(maxlen=32)  # the latest, to know them if the server prints them
 
-    def ask(self, request_id: object, method: str, params: dict[str, Any], askers: Iterable[Exchange]) -> None:
+    def ask(
+        self,
+        request_id: object,
+        method: str,
+        params: dict[str, Any],
+        askers: Iterable[Exchange],
+        origin: Exchange | None,
+    ) -> None:
+        """``askers`` are the calls that it may belong to. ``origin`` is the one whose response carried it, if any."""
         self.withdraw(request_id)
         calls = set(askers if method == "elicitation/create" else ())  # others are answered at once
-        asker = _certain(calls)
+        asker = self._owner(calls, origin)
         context = (asker.context if asker else self._opener).copy()
-        answer = context.run(asyncio.ensure_future, answer_request(self._spec, method, params))
+        answer = context.run(
+            asyncio.ensure_future, answer_request(self._spec, method, params, asker.relay if asker else None)
+        )
         self._open[str(request_id)] = question = _Question(calls, contextlib.ExitStack(), answer)
         for exchange in question.askers:
             question.pause.enter_context(exchange.deadline.paused())
@@ -97,6 +111,10 @@ class ServerRequests:
 
         answer.add_done_callback(reply, context=context)
 
+    def relay_log(self, params: dict[str, Any], askers: Iterable[Exchange], origin: Exchange | None) -> None:
+        if (owner := self._owner(set(askers), origin)) and owner.relay is not None:
+            owner.relay.on_log(params)
+
     def withdraw(self, request_id: object) -> None:
         if question := self._open.pop(str(request_id), None):
             question.answer.cancel()
@@ -106,6 +124,9 @@ class ServerRequests:
             self.withdraw(key)
 
     def call_ended(self, exchange: Exchange, *, answered: bool) -> None:
+        if exchange.relay is not None and exchange.sent and not answered:
+            self._forget_old_calls()
+            self._given_up[exchange.relay.client] = monotonic() + self._spec.config.per_call_timeout
         for question in self._open.values():
             if exchange in question.askers:
                 question.askers.remove(exchange)
@@ -113,6 +134,17 @@ class ServerRequests:
                     question.pause.close()
                 if not question.askers:
                     question.answer.cancel()
+
+    def _owner(self, askers: set[Exchange], origin: Exchange | None) -> Exchange | None:
+        """A server may ignore a cancellation, so a call that another client gave up could be the one that speaks."""
+        owner = _certain(askers)
+        if owner is None or owner is origin or owner.relay is None:
+            return owner
+        self._forget_old_calls()
+        return owner if all(client is owner.relay.client for client in self._given_up) else None
+
+    def _forget_old_calls(self) -> None:
+        self._given_up = {client: until for client, until in self._given_up.items() if until > monotonic()}
 
 
 def _certain(askers: set[Exchange]) -> Exchange | None:
@@ -122,6 +154,7 @@ def _certain(askers: set[Exchange]) -> Exchange | None:
         return None
     same = all(
         (each.headers or {}) == (one.headers or {})
+        and (each.relay and each.relay.client) is (one.relay and one.relay.client)
         and set(each.context) == set(one.context)
         and all(value is one.context[name] or name is current_call for name, value in each.context.items())
         for each in askers

@@ -10,6 +10,7 @@ from ..exceptions import MCPConfigError, MCPToolNotFoundError
 from ..helpers.log import log
 from ..protocol import operations
 from ..runtime.deadline import Deadline
+from ..transports.base import Relay
 from ..values.results import Prompt, PromptResult, Resource, ResourceResult, ResourceTemplate
 from .active import ActiveConnection
 from .fleet import named
@@ -74,6 +75,12 @@ async def get_prompt(asking: Asking, name: str, arguments: dict[str, Any]) -> Pr
     # The protocol carries a prompt's arguments as strings only.
     texts = {key: v if isinstance(v, str) else json.dumps(v) for key, v in arguments.items() if v is not None}
     return await asking.ask(_only(servers, "prompts"), operations.get_prompt, name, texts)
+
+
+async def pass_on(asking: Asking, method: str, params: dict[str, Any], relay: Relay | None) -> dict[str, Any]:
+    """For the front: any request that is for no tool, with its result as the one server gave it."""
+    assert asking.server is not None
+    return await asking.ask(asking.fleet.server(asking.server), operations.pass_on, method, params, relay)
 
 
 def _only(servers: list[Server], feature: str) -> Server:

@@ -51,6 +51,7 @@ class Server:
         self.capabilities: dict[str, Any] = {}
         self.instructions = ""
         self.session = next(_sessions)  # it changes whenever a process or session is replaced, which loses its state
+        self.icons: dict[str, Any] = {}  # by the server's own name for each tool
         self._on_changed = on_changed
         self._most_calls = spec.config.max_concurrency or MOST_CALLS
         self.threads = Semaphore(max(self._most_calls, MOST_CALLS) * spec.replicas)  # for users' code in its calls
@@ -155,6 +156,7 @@ class Server:
             if (old := known.get(name)) is not None and old is not tool and digest(old) == digest(tool):
                 active.tools[name] = old
         tools, connection = list(active.tools.values()), active.connection
+        self.icons = connection.listing.icons
         same_tools = self.tools is not None and list(map(id, tools)) == list(map(id, self.tools))
         if not same_tools or (connection.capabilities, connection.instructions) != (
             self.capabilities,

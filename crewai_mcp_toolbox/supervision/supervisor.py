@@ -12,7 +12,7 @@ from ..helpers.log import log
 from ..helpers.metrics import SERVER, instruments
 from ..protocol import Connection, Endpoint
 from ..runtime.tasks import Tasks
-from ..values.events import AttemptBegan, AttemptFailed, Event, ServerLog
+from ..values.events import AttemptBegan, AttemptFailed, Event, ServerLog, ServerNotified
 from ..values.results import ToolSpec
 from ..values.status import ServerState, ServerStatus
 from .active import ActiveConnection, Retired
@@ -171,6 +171,8 @@ class Supervisor:
                 self.active.tools_changed()
             elif connection is self._latest:
                 self._announced = True
+        elif method.startswith(("notifications/resources/", "notifications/prompts/")):
+            self._owner.emit(ServerNotified(server=self._name, method=method, params=params))
         elif method == "notifications/message" and self._endpoint.spec.on_event:
             level, logger = str(params.get("level", "info")), params.get("logger")
             data = self._connector.redact.within(params.get("data"))

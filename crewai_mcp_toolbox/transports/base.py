@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,15 @@ class NotSent(Exception):
     def __init__(self, error: MCPConnectionError) -> None:
         super().__init__(str(error))
         self.error = error
+
+
+class Relay(Protocol):
+    """Takes what a server says about a call to the front's client that made it. It is called on the worker."""
+
+    client: object  # the same for all calls of one client
+
+    def on_question(self, params: dict[str, Any]) -> Future[dict[str, Any]]: ...
+    def on_log(self, params: dict[str, Any]) -> None: ...
 
 
 @dataclass(slots=True, eq=False)
@@ -48,6 +58,7 @@ class Exchange:
     on_give_up: Callable[[], None] | None = None
     secrets: tuple[Secret, ...] = ()  # what its headers held, to be masked in its answer
     remark: str = ""  # what may explain a timeout
+    relay: Relay | None = None
 
     def another(self, **changes: Any) -> "Exchange":
         """A further request for the same caller, within the same deadline."""

@@ -13,6 +13,7 @@ import httpx
 from ..exceptions import MCPConnectionError
 from ..helpers.redaction import Redactor, Secret, safe_url
 from ..helpers.text import shorten
+from ..outcomes import UNSENT_HEADER
 from . import framing
 from .bodies import content_type
 
@@ -73,6 +74,7 @@ class Failures:
             what += f", and asks for {wait} s of rest"
         if response.next_request is None and (said := _own_words(response, body).strip()):
             what += f", and {self.quoted(said, secrets)}"
+        refused = refused or UNSENT_HEADER in response.headers
         return self.error(what, remedy, sent=not refused and code not in (401, 403, 407), status_code=code)
 
     def quoted(self, said: str, secrets: Iterable[Secret]) -> str:

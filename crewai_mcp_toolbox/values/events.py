@@ -140,3 +140,11 @@ class AttemptFailed(Event):
     """Internal, as ``AttemptBegan`` is."""
 
     reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerNotified(Event):
+    """Internal: the server says that its prompts or resources have changed."""
+
+    method: str
+    params: dict[str, Any] = field(hash=False)
