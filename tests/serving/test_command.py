@@ -45,7 +45,9 @@ def test_on_stdio_bad_lines_are_answered_and_the_end_leaves_nothing(faulty, end)
     argv = [*COMMAND, "--config", config_of(server), "serve"]
 
     def send(*messages):
-        lines = [each if isinstance(each, bytes) else json.dumps({"jsonrpc": "2.0", **each}).encode() for each in messages]
+        lines = [
+            each if isinstance(each, bytes) else json.dumps({"jsonrpc": "2.0", **each}).encode() for each in messages
+        ]
         front.stdin.write(b"\n".join([*lines, b""]))
         front.stdin.flush()
 
@@ -81,7 +83,9 @@ def test_over_http_sigterm_drains_and_a_second_one_cuts_that_short(faulty):
         assert "CREWAI_MCP_TOKEN" not in client.call_tool("env").text
         kill(server.launches()[0])
         until(lambda: len(server.launches()) == 2 and front.ready() == 200)
-        finishing, endless = client.submit("hold"), client.submit("sleep")
+        endless = client.submit("sleep")
+        until(lambda: len(server.calls()) == 2)
+        finishing = client.submit("hold")
         until(lambda: len(server.calls()) == 3)
         front.process.send_signal(signal.SIGTERM)
         until(lambda: front.ready() == 503)
