@@ -206,8 +206,8 @@ async def pass_on(
     """For the front: the server's own result, with all pages of a listing in one."""
     if method in LISTINGS:
         return {LISTINGS[method][0]: await _pages(connection, method, *LISTINGS[method], deadline, extras)}
-    exchange = Exchange(deadline, method, relay=relay)
-    return await request(connection, method, _with_meta(params, extras), exchange)
+    result = await request(connection, method, _with_meta(params, extras), Exchange(deadline, method, relay=relay))
+    return {key: value for key, value in result.items() if key not in ("resultType", "ttlMs", "cacheScope")}
 
 
 def _with_meta(params: dict[str, Any], extras: Extras) -> dict[str, Any]:

@@ -148,7 +148,8 @@ async def listen(connection: "Connection") -> None:
 
 
 async def _subscribe(connection: "Connection") -> Literal["ended", "failed", "unavailable"]:
-    wanted = {"notifications": {"toolsListChanged": True}}
+    kinds = ["tools", *(kind for kind in ("resources", "prompts") if kind in connection.capabilities)]
+    wanted = {"notifications": {f"{kind}ListChanged": True for kind in kinds}}
     exchange, began = Exchange(Deadline(_A_YEAR, ""), "a subscription", background=True), monotonic()
     try:
         await request(connection, "subscriptions/listen", wanted, exchange)

@@ -25,7 +25,7 @@ from pydantic import RootModel, TypeAdapter
 from ..exceptions import MCPToolError
 from ..helpers.log import log
 from ..version import __version__
-from .front import INTERNAL_ERROR, METHOD_NOT_FOUND, Failure, Json
+from .front import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Failure, Json
 from .session import LISTEN, Incoming, Service, Session
 
 __all__ = ["StreamableHTTPServerTransport"]
@@ -50,6 +50,7 @@ _METHODS: dict[str, Json] = {
     "logging/setLevel": {},
     LISTEN: {"_meta": {"io.modelcontextprotocol/subscriptionId": 0}},
 }
+_NO_SUCH_RESOURCE = -32002  # before 2026-07-28
 _MESSAGE: TypeAdapter[Any] = TypeAdapter(types.JSONRPCMessage)
 _Request, _Notification, _Result = types.Request[Json, str], types.Notification[Json, str], RootModel[Json]
 
@@ -143,7 +144,7 @@ def _on_sdk_2(service: Service, session: Session | None) -> Any:
     """The SDK's handlers give an empty result in the revision's own form, and the front's is laid over that."""
 
     async def empty(context: Any, _: object) -> Json:
-        return _METHODS[context.method]
+        return {"resultType": "complete", **_METHODS[context.method]}
 
     async def relay(context: Any, call_next: Any) -> Any:
         result, method = await call_next(context), context.method
@@ -157,7 +158,9 @@ def _on_sdk_2(service: Service, session: Session | None) -> Any:
         try:
             answer = await _answer(Session(service) if incoming.is_stateless or not session else session, incoming)
         except Failure as failure:
-            raise cast(Any, mcp).MCPError(failure.code, failure.message, failure.data) from None
+            is_renumbered = incoming.is_stateless and failure.code == _NO_SUCH_RESOURCE
+            code = INVALID_PARAMS if is_renumbered else failure.code
+            raise cast(Any, mcp).MCPError(code, failure.message, failure.data) from None
         meta = {**answer.get("_meta", {}), **result.get("_meta", {})} if method != LISTEN else answer["_meta"]
         return {**({} if "inputRequests" in answer else result), **answer, **({"_meta": meta} if meta else {})}
 
