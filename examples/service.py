@@ -1,4 +1,10 @@
-"""A FastAPI service for many tenants. All share a calculator, and each has a notes server of its own.
+"""A FastAPI service for many tenants, with any number of workers.
+
+The calculator has no state, so each worker starts its own. Each tenant's notes have state, so they run once, behind
+`crewai-mcp serve`, and all workers share them.
+
+    export CREWAI_MCP_TOKEN=$(python -c "import secrets; print(secrets.token_urlsafe())")
+    crewai-mcp --config examples/shared_servers.json serve --port 8700 &
 
     export TENANT_KEYS='{"alice": "key-1", "bob": "key-2"}' OPENAI_API_KEY=...
     uvicorn --app-dir examples service:app
@@ -15,51 +21,47 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import structlog
-from crewai import Agent, Crew, Task
+from crewai import LLM, Agent, Crew, Task
 from fastapi import Body, Depends, FastAPI, HTTPException
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from crewai_mcp_toolbox import MCPPool, MCPToolError, MCPToolSet, ToolCall, ToolResult
+from crewai_mcp_toolbox import CallFinished, Event, MCPPool, MCPToolError, MCPToolSet
 
 HERE = Path(__file__).parent
 KEYS: dict[str, str] = json.loads(os.environ.get("TENANT_KEYS", "{}"))
-DATA = Path(os.environ.get("DATA_DIR", "data")).resolve()
+SHARED = os.environ.get("MCP_URL", "http://127.0.0.1:8700/mcp")
+BEARER = {"Authorization": f"Bearer {os.environ.get('CREWAI_MCP_TOKEN')}"}
 MODEL = os.environ.get("MODEL", "gpt-4o-mini")
+BASE_URL = os.environ.get("OPENAI_BASE_URL") if MODEL.startswith("openai/") else None
 DRAIN = 20  # seconds; keep it below the time that your platform allows after SIGTERM
 
-current_tenant: ContextVar[str] = ContextVar("tenant")
 trail = structlog.wrap_logger(
     structlog.WriteLogger(), [structlog.processors.TimeStamper("iso"), structlog.processors.JSONRenderer()]
 )
 
 
-def audit(call: ToolCall, proceed: Callable[[ToolCall], ToolResult]) -> ToolResult:
-    """One line for each call. Middleware runs in the caller's context, so a shared server's calls have a tenant too."""
-    line = trail.bind(tenant=current_tenant.get(), tool=call.tool.name, id=call.id, worker=os.getpid())
-    try:
-        result = proceed(call)
-    except Exception as error:
-        line.info("tool call", outcome=type(error).__name__)
-        raise
-    line.info("tool call", outcome="ok")
-    return result
+def audit(tenant: str | None, event: Event) -> None:
+    """One line for each call, also for one that was refused. The calculator's calls belong to no tenant."""
+    if isinstance(event, CallFinished):
+        trail.info("tool call", tenant=tenant, tool=event.tool, sent=event.sent, error=event.error, worker=os.getpid())
 
 
 def notes_of(tenant: str) -> MCPToolSet:
-    env = {"NOTES_FILE": str(DATA / f"{tenant}.txt")}  # a tenant's own credentials would go here too
-    return MCPToolSet(sys.executable, [HERE / "notes_server.py"], env=env, middleware=[audit])
+    """A connection to the shared servers, on which only this tenant's tools can be called."""
+    own = [f"{tenant}_remember", f"{tenant}_recall"]
+    return MCPToolSet(SHARED, headers=BEARER, include=own, on_event=partial(audit, tenant))
 
 
-# Neither constructor starts anything, so each worker process gets servers of its own.
-calculator = MCPToolSet(sys.executable, [HERE / "calculator_server.py"], middleware=[audit])
+# Neither constructor starts anything, so they are safe to make before the workers are forked.
+calculator = MCPToolSet(sys.executable, [HERE / "calculator_server.py"], on_event=partial(audit, None))
 tenants = MCPPool(notes_of, max_size=50, idle_timeout=600)
 
 
@@ -89,7 +91,6 @@ async def ready() -> JSONResponse:
 
 @app.post("/ask")
 async def ask(question: Annotated[str, Body(embed=True)], tenant: Annotated[str, Depends(authenticate)]) -> object:
-    current_tenant.set(tenant)
     try:
         async with tenants.lease(tenant, timeout=10) as notes:
             return {"answer": await asyncio.to_thread(answer, question, [*calculator.tools, *notes])}
@@ -100,7 +101,8 @@ async def ask(question: Annotated[str, Body(embed=True)], tenant: Annotated[str,
 
 def answer(question: str, tools: list) -> str:
     try:
-        agent = Agent(role="Assistant", goal="Answer with the tools", backstory="Careful.", llm=MODEL, tools=tools)
+        llm = LLM(MODEL, base_url=BASE_URL)
+        agent = Agent(role="Assistant", goal="Answer with the tools", backstory="Careful.", llm=llm, tools=tools)
         task = Task(description=question, expected_output="The answer.", agent=agent)
         return Crew(agents=[agent], tasks=[task]).kickoff().raw
     except Exception as error:

@@ -15,7 +15,7 @@ import uvicorn
 
 from crewai_mcp_toolbox import MCPClient
 from crewai_mcp_toolbox.serving import asgi_app
-from support import until
+from support import EXAMPLES, until
 
 TOKEN = "test-token-0123456789"
 BEARER = {"authorization": f"Bearer {TOKEN}"}
@@ -120,3 +120,11 @@ def serve_command(*words, env=None):
             yield front
         finally:
             process.terminate()
+
+
+@contextlib.contextmanager
+def shared_notes(folder, *words):
+    """The front that the examples' workers share. It gives the variables that they need."""
+    env = {"PYTHON": sys.executable, "DATA_DIR": str(folder)}
+    with serve_command("--config", EXAMPLES / "shared_servers.json", *words, "serve", env=env) as front:
+        yield {"MCP_URL": front.url, "CREWAI_MCP_TOKEN": TOKEN}

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from fronts import shared_notes
 from support import EXAMPLES, ROOT, Service, alive, need, run_python, until
 
 MULTIPLY = [("multiply", {"a": 25, "b": 16})]
@@ -57,11 +58,11 @@ def test_fleet_crew(llm):
 
 
 @pytest.mark.slow
-def test_celery_workers_keep_their_own_servers_and_leave_none(llm, tmp_path):
+def test_celery_workers_share_the_notes_and_leave_no_server(llm, tmp_path):
     from celery import Celery
 
     def ask():
-        llm.steps = [MULTIPLY]
+        llm.steps = [[("alice_remember", {"note": "otters"})], [("calc_multiply", {"a": 25, "b": 16})]]
         result = app.send_task("ask", ["What is 25 * 16?"]).get(timeout=90)
         assert "400" in result["answer"]
         return result["worker"], result["server"]
@@ -72,7 +73,10 @@ def test_celery_workers_keep_their_own_servers_and_leave_none(llm, tmp_path):
         url = redis.url.replace("http", "redis")
         app = Celery(broker=url, backend=url)
         argv = [sys.executable, "-m", "celery", "--workdir", EXAMPLES, "-A", "celery_app", "worker", "-c", "2"]
-        with subprocess.Popen(argv, env={**os.environ, **llm.env, "REDIS_URL": url}) as workers:
+        with (
+            shared_notes(tmp_path, "--only", "alice") as shared,
+            subprocess.Popen(argv, env={**os.environ, **llm.env, **shared, "REDIS_URL": url}) as workers,
+        ):
             try:
                 pairs = {ask() for _ in range(3)}
                 assert len(pairs) == len(dict(pairs)) == len({server for _, server in pairs})
@@ -80,6 +84,7 @@ def test_celery_workers_keep_their_own_servers_and_leave_none(llm, tmp_path):
                 os.kill(worker, 9)
                 until(lambda: not alive(server), 5)
                 assert worker not in {ask()[0] for _ in range(2)}
+                assert (tmp_path / "alice.txt").read_text() == "otters\n" * 5
             finally:
                 workers.terminate()
                 app.close()

@@ -11,6 +11,7 @@ import httpx
 import psutil
 import pytest
 
+from fronts import shared_notes
 from support import EXAMPLES, alive, free_port, kill, listening, needs_signals, until
 
 COMMANDS = {
@@ -57,15 +58,18 @@ def test_the_service(llm, tmp_path, web_server):
 
     with (
         (tmp_path / "out").open("a") as out,
-        subprocess.Popen(argv, env=env, cwd=tmp_path, stdout=out) as service,
+        shared_notes(tmp_path) as shared,
+        subprocess.Popen(argv, env={**env, **shared}, cwd=tmp_path, stdout=out) as service,
         ThreadPoolExecutor(1) as thread,
     ):
         try:
             until(all_are_ready, 100)
             assert ask("wrong").status_code == 401
-            assert "Kept" in ask("key-a", [("remember", {"note": "otters"})]).json()["answer"]
-            assert "none" in ask("key-b", [("recall", {})]).json()["answer"]
-            assert "otters" in ask("key-a", [("recall", {})]).json()["answer"]
+            assert "Kept" in ask("key-a", [("alice_remember", {"note": "otters"})]).json()["answer"]
+            assert "none" in ask("key-b", [("bob_recall", {})]).json()["answer"]
+            assert "otters" in ask("key-a", [("alice_recall", {})]).json()["answer"]
+            assert "otters" not in ask("key-b", [("alice_recall", {})]).text
+            assert not [each for each in psutil.Process(service.pid).children(True) if "notes_" in words_of(each)]
 
             assert {each.ppid() for each in calculators()} == workers
             for each in calculators():
@@ -86,7 +90,7 @@ def test_the_service(llm, tmp_path, web_server):
             may_go_on.set()
             service.terminate()
     lines = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines() if '"tool call"' in line]
-    trail = [("alice", "remember"), ("bob", "recall"), ("alice", "recall"), ("bob", "multiply")]
+    trail = [("alice", "alice_remember"), ("bob", "bob_recall"), ("alice", "alice_recall"), (None, "multiply")]
     assert [(line["tenant"], line["tool"]) for line in lines] == trail and "otters" not in str(lines)
 
 
