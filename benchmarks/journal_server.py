@@ -2,6 +2,7 @@
 
 Usage: journal_server.py FOLDER [--boot SECONDS] [--port PORT]. With a port it serves Streamable HTTP on loopback.
 Its one tool answers with its ``n`` and the secret that it was given, and keeps ``leak`` bytes for ever.
+With ``die``, it is killed after it has run the call and before it has answered.
 """
 
 import json
@@ -22,6 +23,8 @@ def answer(request: dict, secret: str) -> bytes:
     if method == "tools/call":
         n = params["arguments"]["n"]
         os.write(CALLS, b"%d\n" % n)
+        if params["arguments"].get("die"):
+            os.kill(os.getpid(), 9)
         if size := params["arguments"].get("leak"):
             leaked.append(b"x" * size)
         result = {"content": [{"type": "text", "text": f"{n}{secret}"}]}

@@ -93,34 +93,31 @@ def speed(options: argparse.Namespace, journal: Journal) -> Checks:
 
 
 def chaos(options: argparse.Namespace, journal: Journal) -> Checks:
-    numbers, outcomes, looks, longest, done = itertools.count(), {}, [], [0.0], threading.Event()
+    """Every other kill comes in the middle of a call, and the rest at whatever moment."""
+    numbers, outcomes, looks, longest = itertools.count(), {}, [], [0.0]
+    kills = {count * options.calls // (options.kills + 1): count for count in range(1, options.kills + 1)}
 
     def call(client: MCPClient) -> None:
         while (n := next(numbers)) < options.calls:
-            began = time.perf_counter()
+            began, arguments = time.perf_counter(), {"n": n}
+            if n in kills:
+                looks.append((front.memory_info().rss / 1e6, front.num_fds()))
+                arguments["die"] = kills[n] % 2 == 0
+                if not arguments["die"]:
+                    psutil.Process(journal.launches()[-1]).kill()
             try:
-                outcomes[n] = "right" if client.call_tool("work", {"n": n}).text == str(n) else "wrong"
+                outcomes[n] = "right" if client.call_tool("work", arguments).text == str(n) else "wrong"
             except MCPToolError as error:
                 is_lost = isinstance(error, MCPConnectionError)
                 outcomes[n] = ("may have run" if error.sent else "unsent") if is_lost else type(error).__name__
             longest[0] = max(longest[0], time.perf_counter() - began)
 
-    def kill() -> None:
-        for count in range(1, options.kills + 1):
-            while len(outcomes) < count * options.calls / (options.kills + 1) or len(journal.launches()) < count:
-                if done.wait(0.01):
-                    return
-            looks.append((front.memory_info().rss / 1e6, front.num_fds()))
-            psutil.Process(journal.launches()[-1]).kill()
-
     config = config_file(journal, {**journal.entry(), "config": {"max_respawns": 2 * options.kills}})
     with listening(*serve(config), "--port") as (front, url), contextlib.ExitStack() as stack:
         clients = [stack.enter_context(MCPClient(url, headers=BEARER)) for _ in range(options.clients)]
-        with ThreadPoolExecutor(options.clients + 1) as threads:
-            killing, began = threads.submit(kill), time.perf_counter()
+        with ThreadPoolExecutor(options.clients) as threads:
+            began = time.perf_counter()
             list(threads.map(call, clients))
-            done.set()
-        killing.result()
         seconds, reconnections = time.perf_counter() - began, sum(each.status()[0].respawns for each in clients)
     ran, counts, size = Counter(journal.calls()), Counter(outcomes.values()), len(looks) // 4
     quarters = [looks[start : start + size] for start in range(0, 4 * size, size)]
@@ -145,11 +142,8 @@ def write(entry: dict[str, Any], names: list[str], barrier: threading.Barrier) -
     """The number of writes that the server said it had made."""
     with MCPClient(**entry) as client:
         barrier.wait(300)
-        entities = [[{"name": name, "entityType": "note", "observations": []}] for name in names]
-        return sum(
-            name in client.call_tool("create_entities", {"entities": each}).text
-            for name, each in zip(names, entities, strict=True)
-        )
+        entities = [{"name": name, "entityType": "note", "observations": []} for name in names]
+        return sum(each["name"] in client.call_tool("create_entities", {"entities": [each]}).text for each in entities)
 
 
 def writes(options: argparse.Namespace, journal: Journal) -> Checks:

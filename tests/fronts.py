@@ -113,7 +113,8 @@ def serve_command(*words, env=None):
         try:
             said = ""
             while not (address := re.search(r"Serving at (\S+)/mcp", said)):
-                assert (line := process.stderr.readline()), said
+                line = process.stderr.readline()
+                assert line, said
                 said += line
             front = Reachable(address[1])
             front.process = process

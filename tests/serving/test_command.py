@@ -26,7 +26,8 @@ def test_on_stdio_filters_pins_and_the_lock_hold(faulty):
     pinned = {"name": "echo", "inputSchema": {"type": "object", "properties": {"repo": {"type": "string"}}}}
     server = faulty({"tools": [pinned, "crash", "env"]}, {"tools": [pinned, "crash", "env", "added"]})
     config = config_of(server, exclude=["env"], tailor={"echo": {"pin": {"repo": "ours"}}})
-    assert CliRunner().invoke(app, ["--config", config, "lock", lock := str(server.folder / "lock")]).exit_code == 0
+    lock = str(server.folder / "lock")
+    assert CliRunner().invoke(app, ["--config", config, "lock", lock]).exit_code == 0
     with MCPClient(COMMAND[0], [*COMMAND[1:], "--config", config, "--lock", lock, "serve"]) as client:
         assert [tool.name for tool in client.list_tools()] == ["echo", "crash"]
         with pytest.raises(MCPToolInputError, match="pinned"):
