@@ -209,6 +209,7 @@ class _HTTPSession:
         self._id, self._sessions = secrets.token_hex(24), sessions
         self._transport = sdk.StreamableHTTPServerTransport(self._id)
         self._open_requests, self._last_used = 0, monotonic()
+        self._streams: set[asyncio.Task[None]] = set()
         self._connected, self._must_end = asyncio.Event(), asyncio.Event()
         self._task = contextvars.Context().run(asyncio.create_task, self._run(service, greeting))
         sessions[self._id] = self
@@ -231,7 +232,9 @@ class _HTTPSession:
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._open_requests += 1
         try:
-            await self._transport.handle_request(scope, receive, send)
+            if scope["method"] == "DELETE":
+                await self._hang_up()
+            await (self._listen if scope["method"] == "GET" else self._transport.handle_request)(scope, receive, send)
         finally:
             self._open_requests -= 1
             self._last_used = monotonic()
@@ -244,6 +247,22 @@ class _HTTPSession:
         self._must_end.set()
         return self._task
 
+    async def _listen(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._streams.add(stream := asyncio.create_task(self._transport.handle_request(scope, receive, send)))
+        try:
+            await asyncio.wait([stream])
+        finally:
+            self._streams.remove(stream)
+            stream.cancel()
+        if stream.cancelled():
+            with contextlib.suppress(RuntimeError):  # its response had not begun
+                await send({"type": "http.response.body"})
+
+    async def _hang_up(self) -> None:
+        """End the stream of changes, since SDK 1 logs a traceback if the session ends while that is open."""
+        if streams := [stream for stream in self._streams if stream.cancel()]:
+            await asyncio.wait(streams)
+
     async def _run(self, service: Service, greeting: Json) -> None:
         async with self._transport.connect() as streams:
             self._connected.set()
@@ -252,6 +271,7 @@ class _HTTPSession:
             try:
                 await self._must_end.wait()
             finally:
+                await self._hang_up()
                 await self._transport.terminate()
                 serving.cancel()
                 if isinstance(error := (await asyncio.gather(serving, return_exceptions=True))[0], Exception):
