@@ -5,9 +5,14 @@ So a call that may write waits for all earlier calls to its server, and a read w
 """
 
 import asyncio
+import contextlib
 import threading
-from concurrent.futures import Future, wait
+from collections.abc import Iterator
+from concurrent import futures
+from concurrent.futures import Future
 from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -40,29 +45,41 @@ class Slot:
 
         An earlier call that the framework has not started after ``patience`` seconds is taken to be dropped.
         """
-        self.arrived.set_result(None)
-        wait([slot.arrived for slot in self.earlier], patience)
-        return all(slot.finished.result() for slot in self.earlier if slot.arrived.done())
+        for future, seconds in self._waits(patience):
+            with contextlib.suppress(futures.TimeoutError):
+                future.result(seconds)
+        return not self.earlier
 
     async def await_earlier(self, patience: float | None = None) -> bool:
         """``wait``, for a caller on an event loop."""
-        self.arrived.set_result(None)
-        if late := [asyncio.wrap_future(slot.arrived) for slot in self.earlier if not slot.arrived.done()]:
-            await asyncio.wait(late, timeout=patience)
-        ends = [asyncio.wrap_future(slot.finished) for slot in self.earlier if slot.arrived.done()]
-        if ends:
-            await asyncio.wait(ends)  # unlike gather, it does not cancel what other slots wait for too
-        return all(end.result() for end in ends)
+        for future, seconds in self._waits(patience):
+            await asyncio.wait([asyncio.wrap_future(future)], timeout=seconds)  # a plain await could cancel it
+        return not self.earlier
 
     def finish(self, *, hold_later: bool = False) -> None:
         """``hold_later`` is for a call that was paused or cut short, so that those after it do not overtake it."""
-        self.earlier = []
         self.finished.set_result(not hold_later)
+
+    def _waits(self, patience: float | None) -> Iterator[tuple[Future[Any], float | None]]:
+        """What to wait for, and how long. It empties ``earlier`` unless one of those holds this call back."""
+        self.arrived.set_result(None)
+        began, ahead, seen = monotonic(), self.earlier.copy(), set(self.earlier)
+        for slot in ahead:
+            if patience is not None and not slot.arrived.done():
+                yield slot.arrived, max(0, began + patience - monotonic())
+            if patience is None or slot.arrived.done():
+                yield slot.finished, None
+                if not slot.finished.result():
+                    return
+            # A call that was dropped or cancelled did not wait for the calls before it, so this one must.
+            ahead += (more := [each for each in slot.earlier if each not in seen])
+            seen.update(more)
+        self.earlier = []
 
 
 class Turn:
     def __init__(self) -> None:
-        self._unfinished: list[Slot] = []
+        self._slots: list[Slot] = []
         self._lock = threading.Lock()
 
     def add(self, access: Access | None) -> Slot:
@@ -70,7 +87,13 @@ class Turn:
         if access is None:
             return Slot(None, [])
         with self._lock:
-            self._unfinished = [slot for slot in self._unfinished if not slot.finished.done()]
-            earlier = [slot for slot in self._unfinished if slot.access and slot.access.conflicts_with(access)]
-            self._unfinished.append(slot := Slot(access, earlier))
+            if self._slots and self._slots[-1].finished.done():
+                self._slots = [slot for slot in self._slots if not slot.finished.done()]
+            slot = Slot(access, [])
+            for other in reversed(self._slots):
+                if other.access and other.access.conflicts_with(access):
+                    slot.earlier.append(other)
+                    if other.access.writes and other.access.server in (access.server, None):
+                        break  # that one waits for the rest
+            self._slots.append(slot)
         return slot

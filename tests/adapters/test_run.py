@@ -96,14 +96,14 @@ def test_who_waits_for_whom_in_a_turn():
     turn = Turn()
     slots = [turn.add(Access("client", server, writes)) for server, writes in calls]
     slots += [turn.add(Access("other client", "a", True)), turn.add(None)]
-    waits = [[slots.index(earlier) for earlier in slot.earlier] for slot in slots]
+    waits = [sorted(map(slots.index, slot.earlier)) for slot in slots]
     assert waits == [[], [], [0, 1], [], [2], [2], [0, 1, 2, 3, 4, 5], [], []]
 
 
 @pytest.mark.parametrize("wait", [lambda slot, *args: slot.wait(*args), lambda s, *a: asyncio.run(s.await_earlier(*a))])
 def test_a_slot_waits_for_a_call_that_began_and_not_for_one_that_was_dropped(wait):
     turn = Turn()
-    _dropped, first, second = (turn.add(Access("client", "a", True)) for _ in range(3))
+    _dropped, first, _also_dropped, second = (turn.add(Access("client", "a", True)) for _ in range(4))
     assert wait(first, 0)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(wait, second, 0)

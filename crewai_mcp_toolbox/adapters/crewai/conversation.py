@@ -63,6 +63,7 @@ class Conversation:
         self._described = getattr(executor, "tools_description", None), getattr(executor, "tools_names", None)
         self._is_described = self._is_defined = True
         self._uses: list[ToolUse] = []  # since the last request
+        self.results: set[str] = set()  # the texts of those
         self._written: list[tuple[str, dict[str, Any]]] = []  # the calls of the model's last reply
         self._slots: dict[int, Slot] = {}  # by the id of each of those calls
 
@@ -80,7 +81,7 @@ class Conversation:
 
     def is_paged(self, text: str) -> bool:
         """Whether it is a result that we have already fitted to the model's window."""
-        return len(text) < 2 * self.page_chars and any(use.text == text for use in self._uses)
+        return len(text) < 2 * self.page_chars and text in self.results
 
     # Tools
 
@@ -164,7 +165,7 @@ class Conversation:
         return reply
 
     def _tell_of_calls(self, messages: list[Any]) -> None:
-        uses, self._uses = self._uses, []
+        uses, self._uses, self.results = self._uses, [], set()
         for server in _replaced_servers(self._sessions, uses):
             _append(messages, _RESTARTED.format(server))
         if images := [image for use in uses for image in use.images if providers.takes(self.llm, image)]:
@@ -204,18 +205,22 @@ class Conversation:
         finally:
             slot.finish(hold_later=is_cut_short)
 
+    def as_written(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Without what a hook has added, which may not be for the model's eyes."""
+        return {k: v for k, v in arguments.items() if any(each.get(k) == v for _, each in self._written)}
+
     def answer(self, tool: MCPTool, arguments: dict[str, Any]) -> str | ToolFailure:
         """Make a call that the model asked for."""
-        offered = {sanitize_tool_name(each.name) for each in self._executor.tools} | self.ours.keys()
-        if len(self._written) == 1 and (name := self._written[0][0]) not in offered:
+        name = self._written[0][0] if len(self._written) == 1 else tool.name
+        if name not in (tool.name, *self.ours) and name not in (
+            sanitize_tool_name(t.name) for t in self._executor.tools
+        ):
             # In ReAct mode CrewAI takes the nearest name, which can be that of the opposite tool.
             words = f"There is no tool {shorten(name)!r}. Nothing was sent. Use the exact name of a tool that you have."
             return failure_of(MCPToolNotFoundError(words))
-        # A hook may have added arguments that are not for the model's eyes.
-        written = {k: v for k, v in arguments.items() if any(each.get(k) == v for _, each in self._written)}
         use = ToolUse(tool, self)
         try:
-            outcome = use.make(arguments, written)
+            outcome = use.make(arguments)
         except Exception as error:
             if not is_pause(error):
                 return failure_of(error)

@@ -1,7 +1,7 @@
 """Tells CrewAI's event bus of connections and calls, so that its console and tracing show them.
 
-It is told within a kickoff, and outside one only if the user listens: there CrewAI's console would print a panel for
-each event into a program that has asked for none.
+An event costs as much CPU as the call itself, so none is made unless somebody listens. Outside a kickoff CrewAI's own
+console does not count, or it would print a panel for each event into a program that has asked for none.
 """
 
 import math
@@ -31,7 +31,7 @@ from ...values.results import ToolResult
 from ...view import MCPView
 from ..base import ServerEvents, subscriber
 from .gates import ToolUse
-from .private import after_fork, has_users_handler
+from .private import after_fork, is_heard
 
 _MOST_SHOWN = 4000  # characters of a result, so that an event costs the same whatever its size
 _MOST_MASKED = 4 * _MOST_SHOWN  # more, so that the cut leaves no half of a secret
@@ -96,7 +96,7 @@ class Announcer(Subscriber):
         if not isinstance(event, AttemptBegan):
             return
         context = (self._opener or copy_context()).copy()
-        if self._in_kickoff or context.run(get_current_parent_id) or has_users_handler(_OF_CONNECTIONS):
+        if self._in_kickoff or context.run(get_current_parent_id) or is_heard(_OF_CONNECTIONS, in_kickoff=False):
             attempt = self._connecting[key] = _Connecting(at, event.is_respawn, context)
             limit = spec.config.worker_startup_timeout
             started = crewai.MCPConnectionStartedEvent(
@@ -107,7 +107,7 @@ class Announcer(Subscriber):
     def call_began(self, request: Request) -> None:
         self._in_kickoff = get_current_parent_id() is not None
         settings = request.call.settings
-        if not isinstance(settings, ServerSpec) or not (self._in_kickoff or has_users_handler(_OF_CALLS)):
+        if not isinstance(settings, ServerSpec) or not is_heard(_OF_CALLS, in_kickoff=self._in_kickoff):
             return
         mask = _redactor(request)
         shown = {

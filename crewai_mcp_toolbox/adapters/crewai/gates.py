@@ -42,7 +42,6 @@ class ToolUse(UsageLimits):
         super().__init__(tool)
         run = conversation.run
         self.page_chars = None if tool.result_as_answer else conversation.page_chars  # an answer is not for the model
-        self.text = ""  # as the model gets it
         self.agent, self.task, self.calls = run.agent, run.task, run.calls
         self.images: list[Image] = []
         self.sessions: list[tuple[str, int]] = []  # the servers that it reached
@@ -79,11 +78,11 @@ class ToolUse(UsageLimits):
         self._files.append(Image(self.tool.name, PDF, base64.b64encode(data).decode(), 1, is_forced=True))
         return True
 
-    def make(self, arguments: dict[str, Any], written: dict[str, Any]) -> str | ToolFailure:
-        """``written`` are the arguments as far as the model wrote them."""
+    def make(self, arguments: dict[str, Any]) -> str | ToolFailure:
         if failure := self.tool.over_limit():
             return failure
         reply = self.tool.send(arguments, self, self.tool.name)
+        written = self._conversation.as_written(arguments) if _has_hooks(_BEFORE) else arguments
         exchange = Exchange(self.tool.name, written, "(withheld)", self._writes)
         if self._was_sent:
             self._run.exchanges.append(exchange)
@@ -94,8 +93,8 @@ class ToolUse(UsageLimits):
             self.images = reply.images + self._files if is_whole else []
             for waiting in self.after_hooks or ():
                 waiting(None if is_whole else final)
-            self.text = self._fit(final)
-            return self.text
+            self._conversation.results.add(text := self._fit(final))
+            return text
 
         if self.after_hooks is None:
             settle(reply.text)

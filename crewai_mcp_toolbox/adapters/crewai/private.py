@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from crewai import Agent
-from crewai.events import crewai_event_bus
+from crewai.events import crewai_event_bus, stream_context
+from crewai.events.event_listener import event_listener
 from crewai.llms.providers.openai.completion import OpenAICompletion
 from crewai.tools import BaseTool
 from crewai.tools.structured_tool import CrewStructuredTool
@@ -181,11 +182,14 @@ def _converter(llm: Any, name: str, convert_plain: Callable[[PlainTool], dict[st
 # The event bus
 
 
-def has_users_handler(kinds: Iterable[type]) -> bool:
-    """Whether anybody but CrewAI's own console and tracing listens for one of these events."""
+def is_heard(kinds: Iterable[type], *, in_kickoff: bool) -> bool:
+    """Whether anybody listens for one of these events. CrewAI's console, tracing and streams count only in a kickoff."""
+    if in_kickoff and (event_listener.formatter.verbose or stream_context._stream_sinks.get()):
+        return True
+    deaf = "crewai.events.event_listener" if in_kickoff else "crewai."
     tables = (crewai_event_bus._sync_handlers, crewai_event_bus._async_handlers)
     handlers = (handler for table in tables for kind in kinds for handler in table.get(kind, ()))
-    return any(not str(getattr(handler, "__module__", "")).startswith("crewai.") for handler in handlers)
+    return any(not str(getattr(handler, "__module__", "")).startswith(deaf) for handler in handlers)
 
 
 def after_fork() -> None:
