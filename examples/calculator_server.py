@@ -4,8 +4,10 @@ import argparse
 
 try:
     from mcp.server.mcpserver import MCPServer
-except ImportError:  # SDK 1 has the same class under another name
+    from mcp.server.mcpserver.exceptions import ToolError
+except ImportError:  # SDK 1 has the same classes under other names
     from mcp.server.fastmcp import FastMCP as MCPServer
+    from mcp.server.fastmcp.exceptions import ToolError
 
 server = MCPServer("calculator", log_level="WARNING")
 
@@ -36,7 +38,7 @@ def multiply(a: float, b: float) -> int | float:
 def divide(a: float, b: float) -> int | float:
     """Divide a by b."""
     if b == 0:
-        raise ValueError("cannot divide by zero")
+        raise ToolError("cannot divide by zero")  # SDK 2 keeps the text of any other exception from the client
     return tidy(a / b)
 
 
