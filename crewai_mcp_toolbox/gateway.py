@@ -249,7 +249,8 @@ class Gateway:
         """Gives the server's own result for a request that is for no tool."""
 
         def ask(engine: Engine) -> Awaitable[dict[str, Any]]:
-            return resources.pass_on(resources.Asking(engine.fleet, server), method, params, requester.relay)
+            asking = resources.Asking(engine.fleet.servers, server)
+            return resources.pass_on(asking, method, params, requester.relay)
 
         return self.on_worker(ask, server, requester)
 

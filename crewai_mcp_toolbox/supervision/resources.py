@@ -80,7 +80,7 @@ async def get_prompt(asking: Asking, name: str, arguments: dict[str, Any]) -> Pr
 async def pass_on(asking: Asking, method: str, params: dict[str, Any], relay: Relay | None) -> dict[str, Any]:
     """For the front: any request that is for no tool, with its result as the one server gave it."""
     assert asking.server is not None
-    return await asking.ask(asking.fleet.server(asking.server), operations.pass_on, method, params, relay)
+    return await asking.ask(named(asking.server, asking.servers), operations.pass_on, method, params, relay)
 
 
 def _only(servers: list[Server], feature: str) -> Server:

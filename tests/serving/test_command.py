@@ -40,6 +40,7 @@ def test_on_stdio_filters_pins_and_the_lock_hold(faulty):
     assert [tool for tool, _ in server.calls()] == ["crash", "echo"] and not server.survivors()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["stdin", pytest.param("SIGTERM", marks=needs_signals)])
 def test_on_stdio_bad_lines_are_answered_and_the_end_leaves_nothing(faulty, end):
     server = faulty(PLAN)

@@ -11,6 +11,8 @@ from crewai_mcp_toolbox.serving import sdk
 from fronts import BEARER, COMMAND, serve_command
 from support import need_module
 
+pytestmark = pytest.mark.slow
+
 PLAN = {
     "tools": ["echo", "progress", "elicit", "error"],
     "capabilities": {"tools": {}, "resources": {}, "prompts": {}},
@@ -67,7 +69,6 @@ def test_the_sdks_client(target):
     assert steps == ["s1", "s2", "s3"]
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sdk.IS_SDK_1, reason="FastMCP 4 needs SDK 2")
 def test_fastmcps_client(target):
     fastmcp, steps = need_module("fastmcp"), []
