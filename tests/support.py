@@ -82,10 +82,10 @@ def open_descriptors():
 
 def until(condition, timeout=20):
     """Wait for a condition to hold, and return its value."""
-    deadline = time.monotonic() + timeout
+    deadline = time.perf_counter() + timeout  # which the clock fixture does not move
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came to hold"
-        time.sleep(0.01)
+        assert time.perf_counter() < deadline, "the condition never came to hold"
+        time.sleep(0.005)
     return value
 
 

@@ -20,14 +20,23 @@ class Silence:
     def __init__(self, sent_calls: Callable[[], Iterable[Deadline]]) -> None:
         self.messages = 0
         self.on_first_give_up: Callable[[], object] | None = None
+        self.on_speaks_again: Callable[[], object] | None = None
         self._sent_calls = sent_calls
         self._latest: Deadline | None = None  # the last deadline to pass among the calls that ended and still count
         self._closed = False
 
+    @property
+    def follows_give_up(self) -> bool:
+        """Whether the server has said nothing since a call was given up, so that it may be frozen."""
+        return self._latest is not None
+
     def end(self) -> None:
         """The server has spoken."""
         self.messages += 1
-        self._latest, self._closed = None, False
+        if self._latest is not None:
+            self._latest, self._closed = None, False
+            if self.on_speaks_again is not None:
+                self.on_speaks_again()
 
     def call_given_up(self, deadline: Deadline) -> None:
         if self._latest is None:

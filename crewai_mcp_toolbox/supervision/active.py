@@ -40,6 +40,12 @@ class ActiveConnection:
         self._relisting: asyncio.Task[None] | None = None
         self._call_ended = asyncio.Event()
 
+    @property
+    def may_be_frozen(self) -> bool:
+        """Calls then wait unsent until the process speaks or the health check replaces it, so that none is lost."""
+        silence = self.connection.silence
+        return silence.follows_give_up and silence.on_speaks_again is not None
+
     def end_call(self) -> None:
         self.in_flight -= 1
         self._last_used = monotonic()

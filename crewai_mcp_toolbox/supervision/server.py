@@ -179,7 +179,7 @@ class Server:
         ready = [replica for replica in self.replicas if replica.active is not None]
         if ready and len(ready) < len(self.replicas):
             self._revive(wake_one=all(replica.in_flight for replica in ready))
-        ready = [replica for replica in ready if replica.active and replica.active.in_flight < self._most_calls]
+        ready = [r for r in ready if r.active and r.active.in_flight < self._most_calls and not r.active.may_be_frozen]
         return min(
             (replica for replica in ready if not (is_write and replica.is_writing)), key=_least_busy, default=None
         )
@@ -217,6 +217,8 @@ class Server:
                 retried = is_down and (retried or any(replica.attempt and replica.error for replica in replicas))
                 if deadline.remaining() <= 0:
                     busy = "had not finished earlier writes" if is_write else "had no room under max_concurrency"
+                    if all(replica.active and replica.active.may_be_frozen for replica in replicas):
+                        busy = "has been silent since an earlier call, and did not answer again"
                     raise deadline.error(self.name, "did not come back" if is_down else busy, "Nothing was sent.")
                 first_start = all(not r.sessions and r.state in _CAN_SERVE for r in replicas)
                 with deadline.paused() if first_start else contextlib.nullcontext():  # that has its own limit

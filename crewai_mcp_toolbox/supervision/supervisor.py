@@ -262,6 +262,8 @@ class Supervisor:
         if connection.lost is not None:  # between its last reply and now
             return self.on_lost(connection, connection.lost)
         if config.health_check_interval is not None:
+            if connection.transport.child is not None:
+                connection.silence.on_speaks_again = self._owner.on_availability
             connection.tasks.start(
                 HealthCheck(connection, config.health_check_interval, config.health_check_timeout).run()
             )

@@ -416,3 +416,20 @@ def test_a_write_waits_for_one_that_was_given_up_and_may_still_run(memory, clock
             server.kill() if ending == "crash" else server.release(1)
         assert second.result(10)
         server.release()
+
+
+@pytest.mark.parametrize("fate", ["thaws", "is replaced"])
+def test_after_a_timeout_calls_wait_unsent_for_a_frozen_server(memory, clock, fate):
+    server = memory()
+    with server.client() as client:
+        server.freeze()
+        with pytest.raises(MCPTimeoutError, match="may have run"):
+            client.call_tool("echo", timeout=0.01)
+        with pytest.raises(MCPTimeoutError, match=r"silent since an earlier call.*Nothing was sent"):
+            client.call_tool("echo", timeout=0.01)
+        waiting = client.submit("echo", {"n": 3}, timeout=100_000)
+        if fate == "thaws":
+            server.thaw()
+        else:
+            until(lambda: clock.advance(1) or waiting.done())
+        assert waiting.result(10).text == '{"n": 3}' and server.launches == (1 if fate == "thaws" else 2)
