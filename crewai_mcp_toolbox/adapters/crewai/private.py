@@ -183,7 +183,7 @@ def _converter(llm: Any, name: str, convert_plain: Callable[[PlainTool], dict[st
 
 
 def is_heard(kinds: Iterable[type], *, in_kickoff: bool) -> bool:
-    """Whether anybody listens for one of these events. CrewAI's console, tracing and streams count only in a kickoff."""
+    """Whether anybody listens for such events. CrewAI's console, tracing and streams count only in a kickoff."""
     if in_kickoff and (event_listener.formatter.verbose or stream_context._stream_sinks.get()):
         return True
     deaf = "crewai.events.event_listener" if in_kickoff else "crewai."
