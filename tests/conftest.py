@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import ssl
 import sys
 import threading
 import time
@@ -111,7 +112,9 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
-def llm():
+def llm(monkeypatch):
+    # Each provider's client would spend most of a test's time on loading certificates, which loopback does not need.
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
     with contextlib.closing(ScriptedLLM()) as scripted:
         yield scripted
 
