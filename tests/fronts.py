@@ -32,9 +32,15 @@ class Reachable:
     def ready(self):
         return _HTTP.get(f"{self.base}/ready").status_code
 
-    def request(self, method="POST", headers=None, **options):
+    def stream(self, method="POST", headers=None, **options):
+        """A header that is ``None`` is left out."""
         headers = {"accept": "application/json, text/event-stream", **BEARER, **(headers or {})}
-        return _HTTP.request(method, self.url, headers={k: v for k, v in headers.items() if v is not None}, **options)
+        return _HTTP.stream(method, self.url, headers={k: v for k, v in headers.items() if v is not None}, **options)
+
+    def request(self, *args, **options):
+        with self.stream(*args, **options) as response:
+            response.read()
+            return response
 
     def session(self, **capabilities):
         return RawSession(self, capabilities)
@@ -78,8 +84,7 @@ class RawSession:
     def stream(self, method=None, **params):
         """The messages about one request, whose id counts from 0. With no method, those about none."""
         body = method and {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
-        headers = {"accept": "application/json, text/event-stream", **BEARER, **self.headers}
-        with _HTTP.stream("POST" if method else "GET", self._front.url, headers=headers, json=body) as response:
+        with self._front.stream("POST" if method else "GET", self.headers, json=body) as response:
             response.raise_for_status()
             yield messages_in(response.iter_lines())
 

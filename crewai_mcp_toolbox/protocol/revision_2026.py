@@ -88,7 +88,7 @@ async def answer(connection: "Connection", questions: dict[str, Any], exchange: 
         for key, asked in questions.items():
             asked = asked if isinstance(asked, dict) else {}
             params = asked["params"] if isinstance(asked.get("params"), dict) else {}
-            outcome = await answer_request(connection.spec, str(asked.get("method")), params, exchange.relay)
+            outcome = await answer_request(connection.spec, str(asked.get("method")), params, exchange.relay, key)
             if "result" not in outcome:
                 name, why = connection.name, connection.redact(outcome["error"]["message"])
                 raise MCPToolExecutionError(f"Server {name!r} needs input for {exchange.label}. {why}", server=name)

@@ -37,12 +37,14 @@ def lacking(capability: str) -> str:
     return f"The client does not offer the capability {capability!r}. {_WHY_NOT.get(capability, '')}".rstrip()
 
 
-async def answer_request(spec: ServerSpec, method: str, params: dict[str, Any], relay: Relay | None) -> dict[str, Any]:
+async def answer_request(
+    spec: ServerSpec, method: str, params: dict[str, Any], relay: Relay | None, key: str = "question"
+) -> dict[str, Any]:
     """The ``result`` or ``error`` member of the reply."""
     if method == "ping":
         return {"result": {}}
     if method == "elicitation/create" and relay is not None and params.get("mode", "form") == "form":
-        return {"result": await asyncio.wrap_future(relay.on_question(params))}
+        return {"result": await asyncio.wrap_future(relay.on_question(key, params))}
     if method != "elicitation/create" or spec.on_elicit is None or params.get("mode", "form") != "form":
         # Servers pass these words on in the tool's error, so they are written for the user.
         return {"error": {"code": METHOD_NOT_FOUND, "message": lacking(_CAPABILITIES.get(method) or shorten(method))}}

@@ -212,6 +212,7 @@ class _HTTPSession:
         self._streams: set[asyncio.Task[None]] = set()
         self._connected, self._must_end = asyncio.Event(), asyncio.Event()
         self._task = contextvars.Context().run(asyncio.create_task, self._run(service, greeting))
+        self._task.add_done_callback(lambda _: self._connected.set())  # so that a failure leaves nobody waiting
         sessions[self._id] = self
 
     async def handle_first(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -284,6 +285,7 @@ class _Stateless:
     def __init__(self, service: Service) -> None:
         self.app: asyncio.Future[ASGIApp] = asyncio.get_running_loop().create_future()
         self._task = contextvars.Context().run(asyncio.create_task, self._run(service))
+        self._task.add_done_callback(lambda _: self.app.cancel())  # so that a failure leaves nobody waiting
 
     def end(self) -> asyncio.Task[None]:
         self._task.cancel()

@@ -50,6 +50,15 @@ class Incoming:
     context: contextvars.Context | None  # that of its HTTP request, for the user's middleware
 
 
+@dataclass
+class _Question:
+    """One for a stateless client."""
+
+    key: str
+    params: Json
+    reply: asyncio.Future[Json]
+
+
 class Service:
     """What all sessions share."""
 
@@ -132,7 +141,6 @@ class Session:
             words = "No call waits under this requestState. It has ended, and may have run."
             raise Failure(INVALID_PARAMS, words, outcomes.write(MCPConnectionError(words), sent=True))
         del self.service.asking[handle]
-        request.take_answer(incoming.params.get("inputResponses"))
         return request
 
 
@@ -145,10 +153,8 @@ class _Request(Requester):
         self._session, self._service, self._first = session, session.service, incoming
         self._incoming = incoming  # the latest
         self._loop = asyncio.get_running_loop()
-        self._outbox: asyncio.Queue[tuple[str, Json] | None] = asyncio.Queue()  # None comes when the task is done
-        self._one_question = asyncio.Lock()
-        self._question: Json = {}
-        self._reply: asyncio.Future[Json] | None = None
+        self._outbox: asyncio.Queue[tuple[str, Json] | _Question | None] = asyncio.Queue()  # None is the end
+        self._asked: _Question | None = None  # the one that its client has gone away to answer
         self._handle = ""
         self._task = (incoming.context or contextvars.copy_context()).run(asyncio.create_task, self._work())
         self._task.add_done_callback(self._ended)
@@ -158,16 +164,20 @@ class _Request(Requester):
     async def follow(self, incoming: Incoming) -> Json:
         """Pass on what the request has to say, up to its result or to a question for a stateless client."""
         self._incoming, self._handle = incoming, ""
+        answers = dict(incoming.params.get("inputResponses") or {}) if incoming.is_stateless else {}
         for future in incoming.given_up:
             future.add_done_callback(self._give_up)
             if future.done():
                 self._give_up()
         try:
-            while (message := await self._outbox.get()) is not None:
-                method, params = message[0], await self._service.front.cleaned(message[1], self._secrets())
-                if method == "elicitation/create":
-                    return self._input_required({"method": method, "params": params})
-                await incoming.notify(method, params)
+            while (item := self._asked or await self._outbox.get()) is not None:
+                self._asked = None
+                if not isinstance(item, _Question):
+                    await incoming.notify(item[0], await self._service.front.cleaned(item[1], self._secrets()))
+                elif not item.reply.done():  # or the server has withdrawn it
+                    if item.key not in answers:
+                        return self._input_required(item)
+                    item.reply.set_result(answers.pop(item.key))
         finally:
             for future in incoming.given_up:
                 future.remove_done_callback(self._give_up)
@@ -229,8 +239,8 @@ class _Request(Requester):
     def relay(self) -> "_Request":
         return self
 
-    def on_question(self, params: Json) -> Future[Json]:
-        return asyncio.run_coroutine_threadsafe(self._ask(params), self._loop)
+    def on_question(self, key: str, params: Json) -> Future[Json]:
+        return asyncio.run_coroutine_threadsafe(self._ask(key, params), self._loop)
 
     def on_log(self, params: Json) -> None:
         least = self._meta(_LOG_LEVEL) if self._first.is_stateless else self._session.log_level
@@ -251,44 +261,33 @@ class _Request(Requester):
 
     # Questions
 
-    async def _ask(self, params: Json) -> Json:
+    async def _ask(self, key: str, params: Json) -> Json:
         if not self._first.answers_forms or self._task.done():
             return {"action": "decline"}
-        params = {key: params[key] for key in ("mode", "message", "requestedSchema") if key in params}
+        params = {name: params[name] for name in ("mode", "message", "requestedSchema") if name in params}
         try:
             params = await self._service.front.cleaned(params, self._secrets())
-            ask = self._ask_in_result if self._first.is_stateless else self._first.ask
-            return await asyncio.wait_for(ask(params), QUESTION_SECONDS)
+            if not self._first.is_stateless:
+                return await asyncio.wait_for(self._first.ask(params), QUESTION_SECONDS)
+            self._outbox.put_nowait(question := _Question(key, params, self._loop.create_future()))
+            return await asyncio.wait_for(question.reply, QUESTION_SECONDS)
         except Exception as error:
             log.warning("A client did not answer a question, so it was cancelled", error=type(error).__name__)
             return {"action": "cancel"}
 
-    async def _ask_in_result(self, params: Json) -> Json:
-        async with self._one_question:
-            self._question, self._reply = params, self._loop.create_future()
-            self._outbox.put_nowait(("elicitation/create", params))
-            return await self._reply
-
-    def _input_required(self, question: Json) -> Json:
+    def _input_required(self, question: _Question) -> Json:
         """The call goes on, and waits for its client to come back. Only that client learns the handle."""
-        self._handle = secrets.token_urlsafe(32)
+        self._asked, self._handle = question, secrets.token_urlsafe(32)
         self._service.asking[self._handle] = self
         self._loop.call_later(QUESTION_SECONDS, partial(_forget, self._service.asking, self._handle))
-        return {"resultType": "input_required", "inputRequests": {"question": question}, "requestState": self._handle}
+        asked = {question.key: {"method": "elicitation/create", "params": question.params}}
+        return {"resultType": "input_required", "inputRequests": asked, "requestState": self._handle}
 
     def is_repeated_by(self, incoming: Incoming) -> bool:
         first = self._first
         return incoming.method == first.method and all(
             incoming.params.get(key) == first.params.get(key) for key in ("name", "uri")
         )
-
-    def take_answer(self, answers: object) -> None:
-        if self._reply is None or self._reply.done():  # the server has withdrawn the question
-            return
-        if isinstance(answers, dict) and isinstance(answers.get("question"), dict):
-            self._reply.set_result(answers["question"])
-        else:
-            self._outbox.put_nowait(("elicitation/create", self._question))
 
 
 def _forget(asking: dict[str, _Request], handle: str) -> None:

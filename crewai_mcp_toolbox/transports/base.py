@@ -31,7 +31,9 @@ class Relay(Protocol):
 
     client: object  # the same for all calls of one client
 
-    def on_question(self, params: dict[str, Any]) -> Future[dict[str, Any]]: ...
+    def on_question(self, key: str, params: dict[str, Any]) -> Future[dict[str, Any]]:
+        """``key`` is the name that the question has in revision 2026-07-28."""
+
     def on_log(self, params: dict[str, Any]) -> None: ...
 
 

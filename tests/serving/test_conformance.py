@@ -15,9 +15,13 @@ from support import missing, need
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 # For each revision: the suite's release, and how many of its scenarios are run.
-SUITES = {"2025-11-25": ("0.1.16", 30), "2026-07-28": ("0.2.0-alpha.12", 0)}
+SUITES = {"2025-11-25": ("0.1.16", 30), "2026-07-28": ("0.2.0-alpha.12", 36)}
 NOT_RUN = {
-    "tools-call-sampling": "the toolbox offers no server sampling",
+    "tools-call-sampling": "servers are not offered sampling",
+    "input-required-result-basic-sampling": "the same",
+    "input-required-result-capability-check": "the same",
+    "input-required-result-multiple-input-requests": "servers are offered neither sampling nor roots",
+    "input-required-result-basic-list-roots": "servers are not offered roots",
     "server-sse-polling": "a client that hangs up cancels its call, so there is no stream to resume",
 }
 
@@ -121,6 +125,46 @@ def equip(server):
     return server
 
 
+def equip_for_2026(server):
+    """It speaks that revision itself, and asks its questions in results."""
+
+    def asking(*keys, done=None):
+        def handler(call):
+            step = int(call.params.get("requestState", 0)) + ("inputResponses" in call.params)
+            if step == len(keys):
+                return done or "done"
+            params = {"message": "Who?", "requestedSchema": {"type": "object", "properties": {}}}
+            asked = {keys[step]: {"method": "elicitation/create", "params": params}}
+            return {"resultType": "input_required", "inputRequests": asked, "requestState": str(step)}
+
+        return handler
+
+    def refuse(call):
+        raise Fail("It needs sampling.", -32021, {"requiredCapabilities": {"sampling": {}}})
+
+    tools = {
+        "test_input_required_result_elicitation": asking("user_name"),
+        "test_input_required_result_request_state": asking("confirm"),
+        "test_input_required_result_tampered_state": asking("confirm"),
+        "test_input_required_result_multi_round": asking("name", "color"),
+        "test_streaming_elicitation": asking("name"),
+        "test_missing_capability": refuse,
+        "test_logging_tool": server.handlers["test_tool_with_logging"],
+        "test_trigger_tool_change": lambda call: add(f"tool_{len(server.definitions)}", refuse) or "done",
+        "test_trigger_prompt_change": lambda call: server.notify("notifications/prompts/list_changed") or "done",
+    }
+
+    def add(name, handler):
+        server.tool(handler, name=name, description=name)
+
+    for name, handler in tools.items():
+        add(name, handler)
+    plain, with_question = server.methods["prompts/get"], asking("context", done={"messages": []})
+    server.methods["prompts/get"] = lambda call: (plain if call.tool in PROMPTS else with_question)(call)
+    server.methods["server/discover"] = lambda call: {"supportedVersions": ["2026-07-28"], **server.greeting}
+    del server.methods["resources/subscribe"]
+
+
 @pytest.mark.parametrize("revision", ["2025-11-25"] if sdk.IS_SDK_1 else SUITES)
 def test_server_scenarios(memory, tmp_path, revision):
     def run(*argv):
@@ -133,11 +177,16 @@ def test_server_scenarios(memory, tmp_path, revision):
     if int(run(need("node"), "--version").stdout[1:].split(".")[0]) < 22:
         missing("the conformance suite needs Node 22")
     release, count = SUITES[revision]
-    run("npm", "install", "--prefix", tmp_path, f"@modelcontextprotocol/conformance@{release}").check_returncode()
+    run(
+        "npm", "install", "--prefer-offline", "--prefix", tmp_path, f"@modelcontextprotocol/conformance@{release}"
+    ).check_returncode()
     suite = tmp_path / "node_modules" / ".bin" / "conformance"
     listed = re.findall(r"- (\S+) \[(.*)\]", run(suite, "list", "--server").stdout)
-    names = [name for name, tags in listed if revision in tags and not name.startswith(tuple(NOT_RUN))]
-    app, failed = asgi_app(equip(memory(default_tools=False)).client(), token=TOKEN), {}
+    names = [name for name, tags in listed if revision in tags and name not in NOT_RUN]
+    server = equip(memory(default_tools=False))
+    if revision == "2026-07-28":
+        equip_for_2026(server)
+    app, failed = asgi_app(server.client(config={"protocol_version": revision}), token=TOKEN), {}
     with running(with_token) as front:
         flags = ["--url", front.url, "--suite", "all", "--spec-version", revision, "-o", tmp_path / "out"]
         run(suite, "server", *flags)
