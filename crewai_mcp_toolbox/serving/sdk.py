@@ -144,7 +144,8 @@ def _on_sdk_2(service: Service, session: Session | None) -> Any:
     """The SDK's handlers give an empty result in the revision's own form, and the front's is laid over that."""
 
     async def empty(context: Any, _: object) -> Json:
-        return {"resultType": "complete", **_METHODS[context.method]}
+        kind = {"resultType": "complete"} if _is_stateless(context.protocol_version) else {}
+        return {**kind, **_METHODS[context.method]}
 
     async def relay(context: Any, call_next: Any) -> Any:
         result, method = await call_next(context), context.method

@@ -325,7 +325,7 @@ def test_log_messages_go_to_the_client_of_their_call_at_its_level(memory):
 
     with served(server.client()) as front:
         one, other = front.session(), front.session()
-        one.result("logging/setLevel", level="warning")
+        assert one.result("logging/setLevel", level="warning") == {}
         assert (levels(one), levels(other)) == (["error"], ["debug", "error"])
         with other.stream("tools/call", name="hold"):
             until(lambda: ("hold", {}) in server.calls())
