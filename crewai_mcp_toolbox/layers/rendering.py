@@ -76,8 +76,17 @@ def as_sent(result: ToolResult) -> dict[str, Any]:
     ):
         others = [raw for block, raw in zip(result.content, blocks, strict=True) if block.data is not None]
         blocks = [{"type": "text", "text": result.text}, *others]
-    structured = {} if result.structured is None else {"structuredContent": result.structured}
+    data = _restated(result) if result.structured is not None and is_rewritten(result) else result.structured
+    structured = {} if data is None else {"structuredContent": data}
     return {"content": blocks, **structured, **({"_meta": result.meta} if result.meta else {})}
+
+
+def _restated(result: ToolResult) -> Any:
+    """Structured data made from the new text, if it can be. The old data hold what the middleware took out."""
+    parsed, old = _parsed(result.text), result.structured
+    if isinstance(old, dict) and len(old) == 1 and (key := next(iter(old))) in _WRAPPERS:
+        return {key: result.text if isinstance(old[key], str) else parsed}
+    return parsed if isinstance(parsed, dict) else None
 
 
 def _is_unchanged(block: Content) -> bool:

@@ -145,7 +145,8 @@ class Front:
             await self.gateway.awaiting(self.gateway.settled_catalog)
             return {"tools": self.tools()}
         await self.gateway.awaiting(self.gateway.catalog)
-        params = {key: params[key] for key in _PASSED_ON if key in params}
+        meta = {"_meta": _meta(params)} if _meta(params) else {}
+        params = {key: params[key] for key in _PASSED_ON if key in params} | meta
         if method in _LISTINGS:
             return {_LISTINGS[method][1]: [item for _, item in (await self._listed(method, requester)).values()]}
         if method == "prompts/get":

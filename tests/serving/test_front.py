@@ -115,9 +115,9 @@ def test_resources_and_prompts_pass_whole_and_find_their_server(memory):
         assert client.ask("resources/read", uri=a.resource["uri"])["error"] == {"code": -32002, "message": "not here"}
 
         assert client.result("prompts/list")["prompts"] == [{**a.prompt, "name": n} for n in ("a_greet", "b_greet")]
-        prompt = client.result("prompts/get", name="b_greet", arguments={"who": "x"})
+        prompt = client.result("prompts/get", name="b_greet", arguments={"who": "x"}, _meta={"tenant": 7})
         assert prompt["messages"][0]["content"] == BLOCKS[1] and not received(a, "prompts/get")
-        assert prompt["_meta"] == {"name": "greet", "arguments": {"who": "x"}}
+        assert prompt["_meta"] == {"name": "greet", "arguments": {"who": "x"}, "_meta": {"tenant": 7}}
         assert client.ask("prompts/get", name="greet")["error"]["code"] == -32602
         asked = {"ref": {"type": "ref/prompt", "name": "a_greet"}, "argument": {"name": "who", "value": ""}}
         assert client.result("completion/complete", **asked) == {"completion": {"values": ["greet"]}}
@@ -197,6 +197,27 @@ def test_middleware_and_approve_run_in_the_context_of_the_http_request(memory):
             client.call_tool("echo", {"how": "raise"})
         assert not caught.value.sent
     assert len(server.calls()) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "structured", "expected"),
+    [
+        ("card 4111", {"result": "card 4111"}, {"result": "card XXXX"}),
+        ('{"card": "4111"}', {"card": "4111"}, {"card": "XXXX"}),
+        ("card 4111", {"card": "4111"}, None),
+        ("no card", {"count": 0}, {"count": 0}),
+    ],
+)
+def test_what_a_middleware_takes_out_of_the_text_is_not_in_the_structured_data(memory, text, structured, expected):
+    def redact(call, proceed):
+        result = proceed(call)
+        return replace(result, text=result.text.replace("4111", "XXXX"))
+
+    server = memory()
+    server.tool(lambda call: {"content": [{"type": "text", "text": text}], "structuredContent": structured}, name="get")
+    with served(server.client(middleware=[redact])) as front:
+        result = front.session().result("tools/call", name="get")
+    assert result.get("structuredContent") == expected and "4111" not in json.dumps(result)
 
 
 def test_our_client_still_knows_whether_a_call_may_have_run(memory, config):
