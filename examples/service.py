@@ -23,7 +23,7 @@ import secrets
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated
 
@@ -43,25 +43,27 @@ MODEL = os.environ.get("MODEL", "gpt-4o-mini")
 BASE_URL = os.environ.get("OPENAI_BASE_URL") if MODEL.startswith("openai/") else None
 DRAIN = 20  # seconds; keep it below the time that your platform allows after SIGTERM
 
+current_tenant: ContextVar[str] = ContextVar("tenant")
 trail = structlog.wrap_logger(
     structlog.WriteLogger(), [structlog.processors.TimeStamper("iso"), structlog.processors.JSONRenderer()]
 )
 
 
-def audit(tenant: str | None, event: Event) -> None:
-    """One line for each call, also for one that was refused. The calculator's calls belong to no tenant."""
+def audit(event: Event) -> None:
+    """One line for each call, also for one that was refused. The event comes in its caller's context."""
     if isinstance(event, CallFinished):
+        tenant = current_tenant.get(None)
         trail.info("tool call", tenant=tenant, tool=event.tool, sent=event.sent, error=event.error, worker=os.getpid())
 
 
 def notes_of(tenant: str) -> MCPToolSet:
     """A connection to the shared servers, on which only this tenant's tools can be called."""
     own = [f"{tenant}_remember", f"{tenant}_recall"]
-    return MCPToolSet(SHARED, headers=BEARER, include=own, on_event=partial(audit, tenant))
+    return MCPToolSet(SHARED, headers=BEARER, include=own, on_event=audit)
 
 
 # Neither constructor starts anything, so they are safe to make before the workers are forked.
-calculator = MCPToolSet(sys.executable, [HERE / "calculator_server.py"], on_event=partial(audit, None))
+calculator = MCPToolSet(sys.executable, [HERE / "calculator_server.py"], on_event=audit)
 tenants = MCPPool(notes_of, max_size=50, idle_timeout=600)
 
 
@@ -91,6 +93,7 @@ async def ready() -> JSONResponse:
 
 @app.post("/ask")
 async def ask(question: Annotated[str, Body(embed=True)], tenant: Annotated[str, Depends(authenticate)]) -> object:
+    current_tenant.set(tenant)
     try:
         async with tenants.lease(tenant, timeout=10) as notes:
             return {"answer": await asyncio.to_thread(answer, question, [*calculator.tools, *notes])}

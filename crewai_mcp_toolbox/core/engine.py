@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter, methodcaller
+from time import monotonic
 from typing import Any, TypeVar
 
 from ..helpers.log import flush, log
@@ -19,7 +20,7 @@ from ..settings import Program, ServerSpec, Setup
 from ..settings.auth import OAuth
 from ..settings.lock_file import locked_tools
 from ..supervision import MOST_CALLS, Fleet, Server
-from ..values.events import AttemptBegan, AttemptFailed, Event, Progress, ServerLog, ServerNotified
+from ..values.events import AttemptBegan, AttemptFailed, CallFinished, Event, Progress, ServerLog, ServerNotified
 from .call import Calls, Subscriber
 from .listing import Listing
 
@@ -134,11 +135,12 @@ class Engine:
                 self._to_subscribers.post(partial(subscriber.server_event, spec), event, None)
 
     async def _stop(self) -> None:
+        until = monotonic() + self._shutdown_timeout
         self.calls.end_questions("the client was closed while it waited for approval")
         await self.fleet.stop()
         for subscriber in self._subscribers.copy():
             self._to_subscribers.post(lambda each: each.stopped(), subscriber, None)
-        await asyncio.gather(self.events.flush(_LAST_EVENTS), self._to_subscribers.flush(_LAST_EVENTS))
+        await asyncio.gather(self.events.flush(_LAST_EVENTS, until), self._to_subscribers.flush(_LAST_EVENTS))
 
 
 class EventQueues:
@@ -150,13 +152,15 @@ class EventQueues:
 
     def post(self, callback: Callable[[Any], object], event: object) -> None:
         queue = self._queues.get(id(callback)) or self._queues.setdefault(id(callback), CallbackQueue("on_event"))
-        queue.post(callback, event, self._loop)
+        # An audit trail must outlast a server's chatter, and must be able to tell whose call it was.
+        is_minor, in_context = isinstance(event, Progress | ServerLog), isinstance(event, CallFinished)
+        queue.post(callback, event, self._loop, is_minor=is_minor, in_context=in_context)
 
     def forget(self, callback: object) -> None:
         self._queues.pop(id(callback), None)
 
-    async def flush(self, seconds: float) -> None:
-        await asyncio.gather(*(queue.flush(seconds) for queue in list(self._queues.values())))
+    async def flush(self, seconds: float, until: float) -> None:
+        await asyncio.gather(*(queue.flush(seconds, until) for queue in list(self._queues.values())))
 
 
 class _WeakSpec:

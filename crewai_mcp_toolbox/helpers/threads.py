@@ -129,12 +129,18 @@ class SerialQueue:
         self._thread: threading.Thread | None = None
         self._flushes: list[Future[None]] = []
 
-    def post(self, job: Callable[[], object]) -> None:
-        """The job must not raise."""
+    def backlog(self) -> int:
+        return len(self._jobs)
+
+    def post(self, job: Callable[[], object], *, is_minor: bool = False) -> None:
+        """The job must not raise. Minor jobs may fill only half of the queue, so that a flood pushes nothing out."""
         with self._changed:
-            if len(self._jobs) == _BACKLOG and (report := self._on_overflow):
+            is_full = len(self._jobs) >= (_BACKLOG // 2 if is_minor else _BACKLOG)
+            if is_full and (report := self._on_overflow):
                 self._on_overflow = None
                 report()
+            if is_full and is_minor:
+                return
             self._jobs.append(job)
             self._changed.notify()
             if self._thread is None:

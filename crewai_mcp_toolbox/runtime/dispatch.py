@@ -322,15 +322,32 @@ class CallbackQueue:
 
     def __init__(self, name: str) -> None:
         self._log = log.bind(callback=name)
-        self._queue = SerialQueue(partial(self._log.warning, "A callback is too slow; its oldest events are dropped"))
+        self._queue = SerialQueue(partial(self._log.warning, "A callback is too slow; some of its events are dropped"))
 
-    def post(self, callback: Callable[[Any], object], item: object, loop: Loop) -> None:
+    def post(
+        self,
+        callback: Callable[[Any], object],
+        item: object,
+        loop: Loop,
+        *,
+        is_minor: bool = False,
+        in_context: bool = False,
+    ) -> None:
         """The callback is held only until it has had the item, so that its owner can be collected."""
-        self._queue.post(partial(self._deliver, callback, item, loop))
+        job = partial(self._deliver, callback, item, loop)
+        if in_context:
+            context = copy_context()
+            context.run(current_call.set, None)  # what the callback calls is no part of the call that it hears of
+            job = partial(context.run, job)
+        self._queue.post(job, is_minor=is_minor)
 
-    async def flush(self, seconds: float) -> None:
-        """Give the callback a moment to catch up, so that a prompt one has seen everything on return."""
-        await wait_briefly(self._queue.flush(), seconds)
+    async def flush(self, seconds: float, until: float = 0) -> None:
+        """Give the callback a moment to catch up, and further ones up to the time ``until`` while it is gaining."""
+        done, before = self._queue.flush(), self._queue.backlog()
+        await wait_briefly(done, seconds)
+        while not done.done() and self._queue.backlog() < before and monotonic() < until:
+            before = self._queue.backlog()
+            await wait_briefly(done, seconds)
 
     def _deliver(self, callback: Callable[[Any], object], item: object, loop: Loop) -> None:
         try:

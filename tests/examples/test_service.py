@@ -90,7 +90,7 @@ def test_the_service(llm, tmp_path, web_server):
             may_go_on.set()
             service.terminate()
     lines = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines() if '"tool call"' in line]
-    trail = [("alice", "alice_remember"), ("bob", "bob_recall"), ("alice", "alice_recall"), (None, "multiply")]
+    trail = [("alice", "alice_remember"), ("bob", "bob_recall"), ("alice", "alice_recall"), ("bob", "multiply")]
     assert [(line["tenant"], line["tool"]) for line in lines] == trail and "otters" not in str(lines)
 
 
