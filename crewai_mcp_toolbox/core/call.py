@@ -193,7 +193,7 @@ class Call(Limits):
                 return await work(caller)
         except BaseException as error:
             caller.cancel()  # a middleware's thread cannot be stopped, but what it would send can
-            failure = self._explained(error)
+            failure = self.explained(error)
             if failure is error:
                 raise
             raise failure from None
@@ -258,12 +258,21 @@ class Call(Limits):
             self._reason = self.requester.why_given_up()
         return self._reason is not None
 
+    def explained(self, error: BaseException) -> BaseException:
+        """The error as a user is to get it, in place of an internal one."""
+        if isinstance(error, LoopError):
+            return error.public(self.outcome, sent=self.sent)
+        if not isinstance(error, CancelledError | Unsent) or self._reason is None:
+            return error
+        words = f"The call to tool {self.name!r} was cancelled, since {self._reason}. {self.outcome}"
+        return MCPConnectionError(words, server=self.server.name if self.server else None, sent=self.sent)
+
     def report(self, tool: str, attempt: Attempt, error: BaseException | None) -> None:
         """Give an attempt its event and its log line. Only names go out, since an error's text may quote arguments."""
         on_event = (self.settings if self.server else self.lifecycle.setup.settings_of(attempt.server)).on_event
         if error is None and on_event is None and not log.isEnabledFor(logging.DEBUG):
             return
-        kind = None if error is None else type(self._explained(error)).__name__
+        kind = None if error is None else type(self.explained(error)).__name__
         facts: dict[str, Any] = {"server": attempt.server, "id": self.id, "sent": attempt.sent}
         facts["duration"] = monotonic() - attempt.began
         if error is None:
@@ -320,14 +329,6 @@ class Call(Limits):
         finally:
             for registry in registries:
                 registry.discard(self)
-
-    def _explained(self, error: BaseException) -> BaseException:
-        if isinstance(error, LoopError):
-            return error.public(self.outcome, sent=self.sent)
-        if not isinstance(error, CancelledError | Unsent) or self._reason is None:
-            return error
-        words = f"The call to tool {self.name!r} was cancelled, since {self._reason}. {self.outcome}"
-        return MCPConnectionError(words, server=self.server.name if self.server else None, sent=self.sent)
 
     def _conclude(self, failure: BaseException | None) -> None:
         if self.name and not self.attempts:  # it was refused or answered above the layer that reports
@@ -387,10 +388,11 @@ class Calls:
 
         return wait()
 
-    def end_questions(self, reason: str, server: Server | None = None) -> None:
-        """A stop must not wait for a person."""
+    def cancel_unsent(self, reason: str, server: Server | None = None) -> None:
+        """End the calls that wait in users' code, such as for a person. The stop itself fails those on the worker."""
         for call in self.under_way.copy():
-            if call.is_asking and server in (None, call.server):
+            is_unsent = call.server is not None and not call.is_on_worker and not call.sent
+            if (is_unsent or call.is_asking) and server in (None, call.server):
                 call.cancel(reason)
 
 

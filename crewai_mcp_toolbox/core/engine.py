@@ -93,7 +93,7 @@ class Engine:
 
     async def discard_server(self, server: Server) -> None:
         self.fleet.leave(server)
-        self.calls.end_questions(f"server {server.name!r} was removed while it waited for approval", server)
+        self.calls.cancel_unsent(f"server {server.name!r} was removed while the call waited", server)
         await self.fleet.discard(server)
         self.listing.forget(server)
         if (weak := self._specs.pop(server.name, None)) and (spec := weak.original()):
@@ -136,7 +136,7 @@ class Engine:
 
     async def _stop(self) -> None:
         until = monotonic() + self._shutdown_timeout
-        self.calls.end_questions("the client was closed while it waited for approval")
+        self.calls.cancel_unsent("the client was closed while the call waited")
         await self.fleet.stop()
         for subscriber in self._subscribers.copy():
             self._to_subscribers.post(lambda each: each.stopped(), subscriber, None)

@@ -3,12 +3,14 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
 from ..core.source import Attempt, Request, Source, Wrapper, read_inputs
 from ..exceptions import MCPConfigError
-from ..runtime.dispatch import Loop, run_now
+from ..runtime.dispatch import Loop, LoopError, run_now
+from ..supervision import Unsent
 from ..values.events import ToolCall
 from ..values.results import ToolResult
 
@@ -75,7 +77,13 @@ class _Step:
         return run_now(self._pass_on(call, self._caller.loop, blocks=True))
 
     async def _pass_on(self, given: ToolCall, loop: Loop, *, blocks: bool) -> ToolResult:
-        self._caller.check()
+        try:
+            self._caller.check()
+            return await self._follow(given, loop, blocks=blocks)
+        except (CancelledError, Unsent, LoopError) as error:
+            raise self._request.call.explained(error) from None
+
+    async def _follow(self, given: ToolCall, loop: Loop, *, blocks: bool) -> ToolResult:
         request, name = self._request, self._request.tool.spec.name
         if not isinstance(given, ToolCall) or getattr(given.tool, "name", None) != name:
             raise MCPConfigError(

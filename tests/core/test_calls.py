@@ -174,6 +174,42 @@ def test_a_call_that_waited_while_the_client_was_reopened_is_told_of_the_close(m
     assert not server.calls()
 
 
+@pytest.mark.parametrize("ending", ["close", "remove"])
+@pytest.mark.parametrize("place", ["middleware", "pin"])
+def test_a_stop_ends_the_calls_that_wait_in_users_code(memory, threads, ending, place):
+    server, entered = memory(), []
+
+    async def stuck(*_):
+        entered.append(None)
+        await asyncio.sleep(20)
+
+    server.tool(lambda call: "", name="typed", schema={"type": "object", "properties": {"a": {}}})
+    options = {"middleware": [stuck]} if place == "middleware" else {"tailor": {"typed": {"pin": {"a": stuck}}}}
+    with MCPClient(servers={"a": {**server.entry, "prefix": ""}}, **options) as client:
+        futures = [threads.submit(client.call_tool, "typed"), client.submit("typed")]
+        until(lambda: len(entered) == 2)
+        client.close() if ending == "close" else client.remove_server("a")
+        assert all(isinstance(error := each.exception(10), MCPConnectionError) and not error.sent for each in futures)
+
+
+def test_a_middleware_gets_our_own_error_for_a_call_that_was_cancelled(memory, threads):
+    entered, go, seen = threading.Event(), threading.Event(), []
+
+    def watch(call, proceed):
+        try:
+            return proceed(call)
+        except Exception as error:
+            seen.append(error)
+            raise
+
+    with memory().client(middleware=[watch], approve=lambda call: entered.set() or go.wait()) as client:
+        future = threads.submit(client.call_tool, "echo")
+        assert entered.wait(10)
+    error = future.exception(10)
+    go.set()
+    assert isinstance(error, MCPConnectionError) and seen == [error]
+
+
 @contextlib.contextmanager
 def stalled(server):
     """The worker does nothing within this block."""
