@@ -5,9 +5,12 @@ import contextlib
 import itertools
 import logging
 import math
+import os
+import secrets
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
+from functools import cache
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -139,7 +142,7 @@ class Call(Limits):
         self.on_progress, self.repair, self.drop_nulls = on_progress, repair, drop_nulls
         self.outer = parent or _outer_call(lifecycle)
         number = next(_numbers)
-        self.id = f"{lifecycle.id_prefix}-{number}"
+        self.id = f"{_id_prefix(os.getpid())}-{number}"
         self.number: int = number if self.outer is None else self.outer.number  # its place in the order of arrival
         self.settings: ServerSpec | Setup = lifecycle.setup
         self.attempts: list[Attempt] = []
@@ -394,6 +397,12 @@ class Calls:
             is_unsent = call.server is not None and not call.is_on_worker and not call.sent
             if (is_unsent or call.is_asking) and server in (None, call.server):
                 call.cancel(reason)
+
+
+@cache
+def _id_prefix(process: int) -> str:
+    """A forked child must not repeat its parent's ids."""
+    return secrets.token_hex(6)
 
 
 def _outer_call(lifecycle: "Lifecycle | None") -> Call | None:

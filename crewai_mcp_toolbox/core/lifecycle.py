@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import contextvars
 import os
-import secrets
 import threading
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
@@ -38,7 +37,6 @@ class Lifecycle:
         self.setup = setup
         self.identity = identity or uuid.uuid4().hex  # the same in its unpickled copies
         self.revision = revision  # another whenever a server is added or removed
-        self.id_prefix = secrets.token_hex(6)
         self.pool_key: Hashable = None
         self.closed = False
         self.takes_questions = False  # servers are told so even without on_elicit

@@ -52,11 +52,10 @@ class ModelResults(Wrapper):
         call, request = request.call, await request.compute(request.arguments, self._expanded, request)
         try:
             result = await (self.inner.call(request) if call.requester is None else self._requested(request))
-        except MCPToolExecutionError as error:
-            await _reword(error, request)
-            raise
-        except MCPToolError as error:  # a user's callback may have written it, or it may quote another server's secret
-            error.args = (masked(call, str(error)),)
+        except MCPToolError as error:
+            if isinstance(error, MCPToolExecutionError):
+                await _reword(error, request)
+            error.args = (masked(call, str(error)),)  # a user's callback may have written it
             raise
         return await _shown(result, request)
 
@@ -127,9 +126,8 @@ def _masked_block(call: Call, block: Content) -> Content:
 async def _reword(error: MCPToolExecutionError, request: Request) -> None:
     call, limit = request.call, request.call.settings.config.max_result_chars
     shown = await _shown(error.result, request)
-    if not call.attempts:  # a middleware's own
-        error.args = (masked(call, str(error)),)
-    elif shown.text != error.result.text or (limit is not None and len(shown.text) > limit):
+    is_changed = shown.text != error.result.text or (limit is not None and len(shown.text) > limit)
+    if is_changed and call.attempts:  # otherwise it is a middleware's own error, which keeps its words
         text = shown.text if call.server is None else call.server.redact(shown.text, call.secrets)
         words = cut(text, min(limit or MAX_ERROR_CHARS, MAX_ERROR_CHARS))
         code = "" if error.code is None else f" ({error.code})"

@@ -77,7 +77,8 @@ class Tailored(Wrapper):
         self._rules = rules
 
     def derive(self, inner: Catalog, before: Catalog) -> Catalog:
-        if not (rules := self._rules()):
+        # A server has its rules from before it joins until after it has left.
+        if not (rules := [rule for rule in self._rules() if rule.server is None or rule.server in inner.servers]):
             return inner
         applying: dict[Tool, list[Rule]] = {}
         problems, unpinned = list(inner.problems), set[Tool]()

@@ -117,8 +117,9 @@ class Caller:
             self.check()
             if self.blocks:
                 while watch and not future.done():
+                    seconds = _interval(watch, future)  # outside the block, since its own error is a TimeoutError too
                     with contextlib.suppress(futures.TimeoutError):
-                        future.exception(_interval(watch, future))
+                        future.exception(seconds)
             else:
                 done = _when_done(future)
                 while watch and not future.done():

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import os
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from crewai_mcp_toolbox import (
     ToolResult,
 )
 from crewai_mcp_toolbox.runtime import dispatch
-from support import until
+from support import needs_fork, until
 
 
 async def awaiting(call, proceed):
@@ -347,6 +348,71 @@ def test_a_lease_does_not_depend_on_the_loop_that_first_leased_the_key(memory):
         with pool.lease("key") as client:
             assert client.call_tool("echo") and asyncio.run(lease())
     assert server.launches == 1
+
+
+def test_a_sync_lease_times_out_while_it_blocks_the_loop_of_the_factory(memory):
+    async def factory(key):
+        entered.set()
+        await asyncio.sleep(0.01)
+        return server.client()
+
+    async def first():
+        async with pool.lease("key") as client:
+            return await client.acall_tool("echo")
+
+    async def scene():
+        leasing = asyncio.ensure_future(first())
+        await entered.wait()
+        with pytest.raises(MCPTimeoutError, match=r"blocked for [0-9]\.[0-9] s"), pool.lease("key", timeout=0.1):
+            pass
+        return await leasing
+
+    server, entered = memory(), asyncio.Event()
+    with MCPPool(factory) as pool:
+        assert asyncio.run(scene())
+
+
+def test_a_sync_call_that_waits_for_a_thread_ends_at_its_deadline(memory):
+    with memory().client(middleware=[awaiting]) as client:
+        [server] = client.__gateway__().lifecycle.engine.fleet.servers.values()
+        server.threads.size = 0
+        with pytest.raises(MCPTimeoutError, match=r"no room.*Nothing was sent"):
+            client.call_tool("echo", timeout=0.05)
+
+
+def test_the_pins_of_a_server_that_is_being_removed_are_no_problem(memory, caplog, threads):
+    leaving, staying = memory(), memory()
+    leaving.tool(lambda call: "", name="typed", schema={"type": "object", "properties": {"a": {}}})
+    servers = {"a": {**leaving.entry, "tailor": {"typed": {"pin": {"a": 1}}}}, "b": staying.entry}
+    with MCPClient(servers=servers) as client:
+        process, go = leaving.running()[0], threading.Event()
+        stop = process.stop
+
+        async def slow_stop(seconds, *, gently):
+            await asyncio.to_thread(go.wait)
+            await stop(seconds, gently=gently)
+
+        process.stop = slow_stop
+        removing = threads.submit(client.remove_server, "a")
+        until(lambda: len(client.list_tools()) == 3)
+        go.set()
+        removing.result(10)
+    assert "fits no tool" not in caplog.text
+
+
+@needs_fork
+def test_a_forked_child_gives_its_calls_other_ids_than_its_parent(memory):
+    with memory().client(middleware=[lambda call, proceed: ToolResult(call.id)]) as client:
+        read, write = os.pipe()
+        if (child := os.fork()) == 0:
+            try:
+                os.write(write, client.call_tool("echo").text.encode())
+            finally:
+                os._exit(0)
+        os.close(write)
+        os.waitpid(child, 0)
+        with open(read) as pipe:
+            assert pipe.read() not in ("", client.call_tool("echo").text)
 
 
 def test_a_newer_pickle_gets_its_own_servers(memory):
