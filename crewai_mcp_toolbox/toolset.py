@@ -1,7 +1,6 @@
 """``MCPToolSet``: a client's tools, for CrewAI."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -109,22 +108,27 @@ class MCPToolSet:
 
         A failed one gives a text that starts ``Error:``.
         """
-        with contextlib.suppress(MCPToolError):  # each entry will say so
-            await self._gateway.awaiting(self._gateway.catalog)  # which tools only read is known once they are listed
-        batch, turn = self._gateway.batch(), Turn()
+        entries, batch, turn = list(calls), self._gateway.batch(), Turn()
 
         async def run(entry: object) -> str:
             if not isinstance(entry, Mapping) or "tool" not in entry or entry.keys() - {"tool", "args"}:
                 return 'Error: An entry must look like {"tool": name, "args": {...}}. Nothing was sent.'
             name, arguments = entry["tool"], entry.get("args")
             slot = turn.add(base.access_of(self.client, str(name), arguments))
+            is_cut_short = True
             try:
-                await slot.await_earlier()
-                return (await base.acall(self.client, name, arguments, drop_nulls=True, parent=batch)).text
+                if not await slot.await_earlier():
+                    return "Error: An earlier entry was interrupted. Nothing was sent."
+                reply = await base.acall(self.client, name, arguments, drop_nulls=True, parent=batch)
+                is_cut_short = False
+                return reply.text
             finally:
-                slot.finish()
+                slot.finish(hold_later=is_cut_short)
 
-        return await asyncio.gather(*map(run, calls))
+        try:  # as a call of its own, so that a drain also waits for the entries whose turn has not come
+            return await self._gateway.awaiting(partial(batch.run, work=lambda _: asyncio.gather(*map(run, entries))))
+        except MCPToolError as error:
+            return [base.error_text(error)] * len(entries)
 
     def __enter__(self) -> ToolList:
         return self._gateway.block(partial(self._open, scoped=True))

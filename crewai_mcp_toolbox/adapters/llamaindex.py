@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from ..exceptions import MCPToolInputError
+from ..exceptions import MCPToolDeniedError, MCPToolError, MCPToolInputError
+from ..runtime.dispatch import is_pause
 from ..schema import Aliases, Schema
 from ..schema.models import build_model
 from ..values.results import ToolSpec
@@ -14,7 +15,7 @@ from ..view import MCPView
 from . import base
 from .images import Illustrator, Image, takes_images
 from .patch import Patch
-from .turn import Slot, Turn
+from .turn import Access, Turn
 
 try:
     from llama_index.core.llms import ChatMessage, ImageBlock, TextBlock
@@ -26,9 +27,19 @@ except ImportError as error:
 __all__ = ["MCPToolAdapter"]
 
 _CONTEXT = "mcp_workflow_context"
+_BY_NAME = "This tool takes its arguments by name, as in call(a=1). Nothing was sent."
+_BEHIND_A_PAUSE = "An earlier call of this turn was waiting for a person. Nothing was sent; call again."
 
-# By the store of an agent's run. A workflow starts a turn's calls in their order, so they are added as they come.
-_turns: "weakref.WeakKeyDictionary[Any, Turn]" = weakref.WeakKeyDictionary()
+
+class _Run(Turn):
+    """A workflow starts a turn's calls in their order, so they are added as they come."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.paused: dict[str, Access] = {}  # the calls that wait for an event, after which they come again
+
+
+_runs: "weakref.WeakKeyDictionary[Any, _Run]" = weakref.WeakKeyDictionary()  # by the store of each
 
 
 class MCPToolAdapter(base.Adapter[FunctionTool]):
@@ -61,19 +72,26 @@ class _MCPFunctionTool(FunctionTool):
     def call(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
         model = self._model(arguments.pop(_CONTEXT, None))
         if positional:
-            return self._refusal(arguments)
+            return self._refusal(arguments, MCPToolInputError(_BY_NAME))
         return self._output(arguments, base.call(*self._request(arguments), requester=model))
 
     async def acall(self, /, *positional: Any, **arguments: Any) -> ToolOutput:
         store = getattr(arguments.pop(_CONTEXT, None), "store", None)
         if positional:
-            return self._refusal(arguments)
-        slot = Slot(None, [])
-        if store is not None:
-            slot = _turns.setdefault(store, Turn()).add(base.access_of(self._view, self._mcp_name, arguments))
+            return self._refusal(arguments, MCPToolInputError(_BY_NAME))
+        run, key = _Run() if store is None else _runs.setdefault(store, _Run()), f"{self._mcp_name}{arguments}"
+        run.paused.pop(key, None)
+        slot = run.add(access := base.access_of(self._view, self._mcp_name, arguments))
         try:
             await slot.await_earlier()
+            # To wait for a paused call could take the last of the workflow's workers, which that call needs.
+            if access and any(map(access.conflicts_with, run.paused.values())):
+                return self._refusal(arguments, MCPToolDeniedError(_BEHIND_A_PAUSE))
             reply = await base.acall(*self._request(arguments), requester=self._model(store))
+        except Exception as error:
+            if access and is_pause(error):
+                run.paused[key] = access
+            raise
         finally:
             slot.finish()
         return self._output(arguments, reply)
@@ -85,9 +103,8 @@ class _MCPFunctionTool(FunctionTool):
     def _request(self, arguments: dict[str, Any]) -> tuple[MCPView, str, object, str]:
         return self._view, self._mcp_name, self._aliases.restored(arguments), self.metadata.get_name()
 
-    def _refusal(self, arguments: dict[str, Any]) -> ToolOutput:
+    def _refusal(self, arguments: dict[str, Any], error: MCPToolError) -> ToolOutput:
         name = self.metadata.get_name()
-        error = MCPToolInputError(f"Tool {name!r} takes its arguments by name, as in call(a=1). Nothing was sent.")
         return ToolOutput(name, base.error_text(error), raw_input=arguments, is_error=True, exception=error)
 
     def _output(self, arguments: dict[str, Any], reply: base.Reply) -> ToolOutput:

@@ -168,8 +168,8 @@ def script_a_crash(llm, crash, *, react=False):
     llm.steps += [step("multiply", {"a": 25, "b": 16}), second, lambda request: f"{opening}It is {seen(request)}."]
 
 
-@pytest.mark.parametrize("transport", ["stdio", "sse"])
-@pytest.mark.parametrize("kind", [FunctionAgent, ReActAgent])
+@pytest.mark.parametrize("transport", ["stdio", pytest.param("sse", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", [FunctionAgent, pytest.param(ReActAgent, marks=pytest.mark.slow)])
 def test_a_llamaindex_agent_finishes_across_a_crash(llm, kind, transport):
     model = OpenAILike(
         model="m", api_base=llm.url, api_key="scripted", is_chat_model=True, is_function_calling_model=True
@@ -260,7 +260,9 @@ def test_a_langgraph_interrupt_in_approve_pauses_the_turn_at_that_call(memory, l
 def test_approve_can_wait_for_a_llamaindex_event(memory, llm):
     async def main():
         async def approve(call):
-            context = get_context()
+            if call.arguments:
+                return True
+            context = contexts[0]
             answer = await context.wait_for_event(HumanResponseEvent, waiter_event=InputRequiredEvent(), waiter_id="q")
             return answer.response == "yes"
 
@@ -279,7 +281,7 @@ def test_approve_can_wait_for_a_llamaindex_event(memory, llm):
             return await super()._call_tool(ctx, tool, tool_input)
 
     server, sent_before, contexts = memory(), [], []
-    get_context = contexts.pop
-    llm.steps = [[("echo", {})]]
+    llm.steps = [[("echo", {}), *(("echo", {"n": n}) for n in range(6))], [("echo", {"n": 0})]]
     asyncio.run(main())
-    assert (sent_before, server.calls()) == ([[]], [("echo", {})])
+    assert sent_before == [[]] and server.calls()[0] == ("echo", {}) and server.calls()[-1] == ("echo", {"n": 0})
+    assert "waiting for a person" in str(llm.results())

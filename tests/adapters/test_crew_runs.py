@@ -102,6 +102,18 @@ def test_batch_execute_keeps_the_order_of_writes(server):
         assert asyncio.run(toolset.batch_execute(entries)) == ["receipt 1", "receipt 2", "receipt 3"]
 
 
+def test_a_drain_waits_for_all_of_a_batch(server):
+    async def main():
+        async with (toolset := server.toolset()):
+            running = asyncio.ensure_future(toolset.batch_execute([{"tool": "pay", "args": {"seconds": 0.02}}] * 10))
+            await asyncio.to_thread(until, server.calls)
+            await toolset.acleanup(drain=30)
+            return await running, await toolset.batch_execute([{"tool": "pay"}])
+
+    texts, [late] = asyncio.run(main())
+    assert texts == [f"receipt {n + 1}" for n in range(10)] and "is closed" in late
+
+
 # A task that starts again
 
 
@@ -186,6 +198,8 @@ def test_a_flow_waits_when_approve_pauses_it(server, llm, mode, route):
         raise HumanFeedbackPending(PendingFeedbackContext(flow.flow_id, "Paying", "pay", None, "May it pay?"))
 
     class Paying(Flow):
+        _skip_auto_memory = True  # which takes seconds to load
+
         @start()
         def pay(self):
             return {"run": tools["pay"].run, "kickoff": lambda: agent.kickoff("Pay.")}.get(route, made.kickoff)()

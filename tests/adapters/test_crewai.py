@@ -28,6 +28,8 @@ PLAN = {"tools": [SEND, "echo", "error", "crash", "big", "relist"]}
 
 def in_a_flow(made):
     class OneStep(Flow):
+        _skip_auto_memory = True  # which takes seconds to load
+
         @start()
         def only(self):
             return made.kickoff()
@@ -124,6 +126,7 @@ def test_the_cache_serves_a_call_only_if_the_user_says_so(faulty, play, opted_in
     assert len(server.calls()) == executions
 
 
+@pytest.mark.slow
 def test_the_calculator_with_and_async_with(llm):
     async def main():
         async with MCPToolSet(sys.executable, [CALCULATOR]) as tools:
@@ -227,17 +230,17 @@ CHECKPOINTED = """if True:
                 bus.flush()
             return handled
         bus.emit = emit_then_wait
-        with MCPToolSet(**entry, env={"KEY": "env-secret"}) as tools:
+        with MCPToolSet(**entry, name="mail", env={"KEY": "env-secret"}) as tools:
             models = ("openai/o1-mini", "openai/gpt-4o-mini")
             agents = [Agent(role=m, goal="G", backstory="B", tools=tools, llm=LLM(model=m)) for m in models]
             tasks = [Task(description=f"Step {n}", expected_output="Text", agent=a) for n, a in enumerate(agents * 2)]
             Crew(agents=agents, tasks=tasks, checkpoint=CheckpointConfig(location=place)).kickoff()
     else:
-        with MCPToolSet(**other):  # the same tools on another server are no match
+        with MCPToolSet(**other, name="mail"):  # the same tools on another server are no match
             crew = Crew.from_checkpoint(CheckpointConfig(restore_from=place))
             tool = crew.agents[0].tools[0]
             print(len(tool.args_schema.model_fields), tool.run(**{"from": "me"}).message)
-        with MCPToolSet(**entry, env={"KEY": "rotated"}):
+        with MCPToolSet(**entry, name="mail", env={"KEY": "rotated"}):
             crew.kickoff()
 """
 

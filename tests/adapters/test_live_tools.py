@@ -129,14 +129,14 @@ def test_an_agent_that_may_only_search_gains_no_tool(many, llm):
     assert list(map(shown, llm.requests)) == [["search_mcp_tools"]] * 2
 
 
-@pytest.mark.parametrize(("window", "size"), [(None, 40_000), (8000, 5100)])
-def test_a_long_result_is_paged_and_passed_on_by_reference(many, llm, window, size):
+@pytest.mark.parametrize(("model", "size"), [("openai/gpt-4o", 40_000), ("openai/gpt-4", 5222)])
+def test_a_long_result_is_paged_and_passed_on_by_reference(many, llm, model, size):
     def save(request):
         return [("save", {"text": re.search(r"mcp-result://\w+", llm.results(request)[0])[0]})]
 
     llm.steps = [[("dump", {})], next_page, save]
     with many.toolset() as tools:
-        llm.crew(tools.select("dump", "save"), llm=llm.crewai(context_window_size=window)).kickoff()
+        llm.crew(tools.select("dump", "save"), llm=llm.crewai(model)).kickoff()
         assert tools["dump"].run() == LONG
     first, second, saved = llm.results()
     assert first.startswith(f"{LONG[:size]}\n[Page 1") and second.startswith(LONG[size : 2 * size]) and saved == "True"
