@@ -119,7 +119,7 @@ class Gateway:
 
     @property
     def identity(self) -> str:
-        """It is the same for a client, its views and its unpickled copies."""
+        """An id that a client shares with its views and its unpickled copies."""
         return self.lifecycle.identity
 
     @property
@@ -173,7 +173,7 @@ class Gateway:
         return found.session if found else None
 
     def subscribe(self, subscriber: Subscriber) -> None:
-        """For the whole client, until ``unsubscribe``. ``ToolsChanged`` tells it when to look at the catalog again."""
+        """Follow the whole client until ``unsubscribe``. ``ToolsChanged`` says when the catalog has changed."""
         if subscriber not in self.lifecycle.subscribers:
             self.lifecycle.subscribers.append(subscriber)
 
@@ -194,7 +194,7 @@ class Gateway:
         return job(Caller(asyncio.get_running_loop(), blocks=False))
 
     def detach(self, job: Job[T], loop: Loop = None, future: Future[T] | None = None) -> Future[T]:
-        """On the worker, for a caller that does not wait. A pending job keeps its servers up."""
+        """Run the job on the worker, for a caller that does not wait. A pending job keeps the client alive."""
         try:
             engine = self.lifecycle.running(loop)
         except MCPToolError as error:
@@ -214,13 +214,13 @@ class Gateway:
         await self.lifecycle.close(caller, scoped=scoped, drain=drain)
 
     async def catalog(self, caller: Caller) -> Catalog:
-        """First use starts the servers."""
+        """The current catalog. First use starts the servers."""
         await self.lifecycle.started(caller)
         self.verify()
         return self.source.catalog()
 
     async def settled_catalog(self, caller: Caller, *, refresh: bool = False) -> Catalog:
-        """After any listing that is under way; or with ``refresh``, after a new one."""
+        """The catalog after any listing that is under way, or with ``refresh`` after a new listing."""
         engine = await self.lifecycle.started(caller)
         await engine.run(caller, engine.fleet.refresh if refresh else engine.fleet.catch_up)
         return await self.catalog(caller)

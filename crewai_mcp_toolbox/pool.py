@@ -32,7 +32,7 @@ _LOOK = 0.5  # seconds between a lessee's looks at an opening that it waits for
 
 @dataclass(eq=False, repr=False)
 class _Slot(Limits):
-    """One key's place in the pool."""
+    """What the pool holds for one key."""
 
     key: Hashable
     predecessors: list["_Slot"]  # to be closed before it opens
@@ -74,7 +74,7 @@ class _Slots:
         self._is_sweeping = False
 
     def ask(self, key: Hashable) -> Future[_Slot]:
-        """The slot comes with a lease, for ``release`` to end."""
+        """Get in line for the key's slot. It is granted with a lease, which ``release`` must end."""
         granted: Future[_Slot] = Future()
         with self.changed:
             self._waiting[granted] = key
@@ -268,7 +268,7 @@ class MCPPool:
 
     @property
     def _slots(self) -> _Slots:
-        """A forked child has its own, since the parent's leases never end there."""
+        """A forked child has slots of its own, since the parent's leases never end there."""
         slots = self._by_process.get(pid := os.getpid())
         return slots or self._by_process.setdefault(pid, _Slots(self._max_size, self._idle_timeout))
 
@@ -288,12 +288,12 @@ class MCPPool:
             return slot, await caller.compute(lambda: member.tools) if isinstance(member, MCPToolSet) else member
         except BaseException:
             if (unwanted := slots.withdraw(granted)) is not None:
-                self._begin_opening(slots, unwanted, None)  # it may be all that closes a predecessor
+                self._begin_opening(slots, unwanted, None)  # otherwise nothing might close the slot that it replaces
                 slots.release(unwanted)
             raise
 
     def _begin_opening(self, slots: _Slots, slot: _Slot, loop: Loop) -> None:
-        """On a thread of its own, so that it serves the key's other lessees if the first gives up."""
+        """Open the slot on a thread of its own, so that the key's other lessees get it if the first gives up."""
 
         def finish(opening: concurrent.futures.Future[None]) -> None:
             with slots.changed:  # otherwise it could be taken for one that has long been unused

@@ -246,7 +246,7 @@ def restore(data: Mapping[str, Any]) -> MCPView:
 
 
 def instructions_of(gateway: Gateway, catalog: Catalog) -> dict[str, str]:
-    """A view has those of the servers whose tools it has."""
+    """The servers' instructions. A view has only those of the servers whose tools it can reach."""
     reachable = gateway.finder.source.catalog().tools.values()  # also those behind a search
     used = {tool.spec.server for tool in reachable} if gateway.parent else catalog.servers
     return {name: info.instructions for name, info in catalog.servers.items() if name in used and info.instructions}

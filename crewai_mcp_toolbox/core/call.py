@@ -42,7 +42,7 @@ _numbers = itertools.count(1)
 
 
 class Requester:
-    """On whose behalf an adapter calls, such as one run of an agent. An adapter overrides what it needs."""
+    """Whoever an adapter makes calls for, such as one run of an agent. An adapter overrides what it needs."""
 
     agent: Any = None
     task: Any = None
@@ -65,7 +65,7 @@ class Requester:
             call.cancel(reason)
 
     def why_given_up(self) -> str | None:
-        """It is asked as a call begins, and on the worker just before anything is sent. It must not block."""
+        """Why no more is to be sent, if so. It is also asked on the worker, so it must not block."""
         return self._reason
 
     def offer(self, tools: Sequence[Tool]) -> None:
@@ -107,10 +107,11 @@ class Subscriber:
 
 
 class Call(Limits):
-    """It holds the server itself, one deadline, and the secrets that were given with it.
+    """One call. It holds the server itself, one deadline, and the secrets that were given with it.
 
-    ``parent`` is the batch, script or ``call_mcp_tool`` that it is part of. A call that a user's callback makes is
-    nested in the callback's own call. Either way it is admitted with that call, and shares its right to a thread.
+    ``parent`` is the batch, script or ``call_mcp_tool`` that it is part of. ``outer`` is that parent, or else the call
+    whose callback made this one. A drain admits a call if it admitted the outer one. A call also waits for no thread
+    if an outer one has had to, since the two could otherwise wait for each other.
     """
 
     engine: "Engine"  # from ``run`` on
@@ -137,7 +138,7 @@ class Call(Limits):
         repair: bool = False,
         drop_nulls: bool = False,
     ) -> None:
-        """``repair`` says that a model wrote the arguments, and ``drop_nulls`` that it may have had to give all."""
+        """``repair`` says that a model wrote the arguments, and ``drop_nulls`` that its nulls may be mere padding."""
         self.lifecycle, self.name, self.parent, self.requester = lifecycle, name, parent, requester
         self.on_progress, self.repair, self.drop_nulls = on_progress, repair, drop_nulls
         self.outer = parent or _outer_call(lifecycle)
@@ -184,7 +185,7 @@ class Call(Limits):
             yield (call := call.outer)
 
     async def run(self, caller: Caller, work: Callable[[Caller], Awaitable[T]]) -> T:
-        """Be under way for as long as the work takes. First use starts the servers."""
+        """Do the work, registered as a call under way. First use starts the servers."""
         self._caller = caller = caller.branch(caller.loop, blocks=caller.blocks, limits=self)
         self._loop = None if caller.blocks else asyncio.get_running_loop()
         token, failure = current_call.set(weakref.ref(self)), None
@@ -271,7 +272,7 @@ class Call(Limits):
         return MCPConnectionError(words, server=self.server.name if self.server else None, sent=self.sent)
 
     def report(self, tool: str, attempt: Attempt, error: BaseException | None) -> None:
-        """Give an attempt its event and its log line. Only names go out, since an error's text may quote arguments."""
+        """Emit an attempt's event and log line. Only names go out, since an error's text may quote arguments."""
         on_event = (self.settings if self.server else self.lifecycle.setup.settings_of(attempt.server)).on_event
         if error is None and on_event is None and not log.isEnabledFor(logging.DEBUG):
             return
@@ -287,7 +288,7 @@ class Call(Limits):
         if on_event is not None:
             self.lifecycle.events.post(on_event, CallFinished(tool=tool, error=kind, replica=attempt.replica, **facts))
 
-    # The limits of its waits for users' code
+    # What bounds its waits for users' code; see ``Limits``
 
     @property
     def has_turn(self) -> bool:
@@ -376,10 +377,10 @@ class Calls:
             raise MCPConnectionError(f"Server {name!r} is being removed. Nothing was sent.", server=name)
 
     def drain(self, seconds: float, server: Server | None = None) -> Coroutine[Any, Any, None]:
-        """A wait, on the worker, for the calls that have come by now and that are or may be for this server."""
+        """Returns a wait for the calls made so far. With ``server``, calls that are for another one do not count."""
         last, until = next(_numbers), monotonic() + seconds
         inner = _outer_call(None)
-        own = () if inner is None else (inner, *inner.outer_calls())  # a callback of theirs has asked for the drain
+        own = () if inner is None else (inner, *inner.outer_calls())  # a callback must not wait for its own call
 
         def counts(call: Call) -> bool:
             is_earlier = call.number < last and call not in own and not call.is_stranded

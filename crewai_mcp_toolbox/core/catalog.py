@@ -79,7 +79,7 @@ class ServerInfo:
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """A source gives a new one whenever something has changed."""
+    """The tools of a source at one moment. The source makes a new catalog whenever something has changed."""
 
     tools: Mapping[str, Tool] = field(default_factory=dict)
     servers: Mapping[str, ServerInfo] = field(default_factory=dict)

@@ -31,7 +31,7 @@ _FIRST_RECORDS = 0.05  # seconds for log handlers to see what a start had to say
 
 
 class Engine:
-    """It holds the client only through calls under way, so a client that nobody uses can be collected."""
+    """Holds a running client's state. Only its calls refer to the client, so an unused client can be collected."""
 
     def __init__(
         self,

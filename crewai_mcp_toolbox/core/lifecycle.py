@@ -36,13 +36,13 @@ class Lifecycle:
     def __init__(self, setup: Setup, identity: str | None = None, revision: str = "") -> None:
         self.setup = setup
         self.identity = identity or uuid.uuid4().hex  # the same in its unpickled copies
-        self.revision = revision  # another whenever a server is added or removed
+        self.revision = revision  # it changes whenever a server is added or removed
         self.pool_key: Hashable = None
         self.closed = False
         self.takes_questions = False  # servers are told so even without on_elicit
         self.subscribers: list[Subscriber] = []
         self.engine: Engine | None = None  # the current one, or the last
-        self._opener = contextvars.copy_context()  # until somebody opens it on purpose
+        self._opener = contextvars.copy_context()  # first use starts the servers in this, and ``open`` replaces it
         self._holders = 0  # open with-blocks, and starts under way
 
     def __del__(self) -> None:
@@ -75,7 +75,7 @@ class Lifecycle:
 
     @property
     def loop(self) -> Loop:
-        """The opener's, where async callbacks run if their caller has none. A fork leaves it behind."""
+        """The loop that opened the client, where async callbacks run if their caller has none. A fork has none."""
         return None if self.engine is None or self.engine.worker.inherited else self.engine.loop
 
     def running(self, loop: Loop) -> Engine:
@@ -137,7 +137,7 @@ class Lifecycle:
             await _join(self._stop(as_holder=scoped, for_good=True), caller)
 
     def status(self) -> Future[list[ServerStatus]]:
-        """It starts nothing, and works after a close."""
+        """The status of each replica. It starts nothing, and works after a close."""
         engine, answer = self.engine, Future[list[ServerStatus]]()
         answer.set_running_or_notify_cancel()
         if engine is None or engine.worker.inherited:
@@ -175,7 +175,7 @@ class Lifecycle:
         await engine.run(caller, restart)
 
     async def add_server(self, spec: ServerSpec, problems: Callable[[], Sequence[str]], caller: Caller) -> None:
-        """``problems`` gives those of the client's catalog. A server that adds one is refused."""
+        """``problems`` lists what is wrong with the catalog, such as a clash. A server that adds one is refused."""
         if not self._change_servers(partial(_with, spec), unless_running=True):
             engine = await self.started(caller)
             await engine.run(caller, self._add, engine, spec, problems)
@@ -205,7 +205,7 @@ class Lifecycle:
             return self.engine.worker
 
     def _change_servers(self, change: Callable[[Specs], Specs], *, unless_running: bool = False) -> bool:
-        """Whether it was done. While an engine runs only its worker may do this, which keeps the fleet in step."""
+        """Returns whether it made the change. While an engine runs only its worker may, to keep the fleet in step."""
         with _lock:
             if unless_running and self.is_running:
                 return False
@@ -229,7 +229,7 @@ class Lifecycle:
             raise
 
     def _remove(self, engine: Engine, spec: ServerSpec, server: Server, drain: float) -> Awaitable[None]:
-        """It goes on if its caller gives up, or a process would be left that nothing serves."""
+        """The removal goes on if its caller gives up, since otherwise a process would be left that takes no calls."""
 
         async def remove(draining: Coroutine[Any, Any, None]) -> None:
             try:
@@ -260,7 +260,7 @@ def _without(spec: ServerSpec, servers: Specs) -> Specs:
 async def _join(worker: MCPWorkerThread | None, caller: Caller) -> None:
     if worker is not None and threading.current_thread() is not worker:
         await caller.wait_for(worker.finished, worker.stop_timeout)
-        worker.wait(0.05)  # it is on its last line
+        worker.wait(0.05)  # the thread has only to return
 
 
 def _after_fork() -> None:

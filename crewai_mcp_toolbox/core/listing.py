@@ -18,7 +18,7 @@ _MOST_REMEMBERED = 1000  # names of tools that have gone
 
 
 class Listing:
-    """It lives on the worker's loop. Other threads only read ``catalog``."""
+    """Keeps the catalog. It lives on the worker's loop, and other threads only read ``catalog``."""
 
     def __init__(self, lock: Lock | None) -> None:
         self.catalog = Catalog()
@@ -96,7 +96,7 @@ class Guard:
         return self._recorder(server).tool_change(tool, self._lock.get(server.name))
 
     def changes(self, server: Server, tools: list[ToolSpec]) -> dict[str | None, str]:
-        """By the tool's name, or under ``None`` for the instructions. Each new one is announced."""
+        """Each difference from the lock, by tool or under ``None`` for the instructions. New ones are announced."""
         if server.tools is None:
             return {}
         before, verdicts = self._verdicts.get(server, {}), {}

@@ -48,6 +48,8 @@ class _Outgoing:
 
 
 class _Sending:
+    """The part of one attempt that runs on the worker."""
+
     __slots__ = ("_call", "_is_write", "_progress", "_request", "_server")
 
     def __init__(self, request: Request) -> None:
@@ -103,7 +105,7 @@ class _Sending:
             call.is_in_flight, call.secrets = False, exchange.secrets
 
     async def _wait_for_listing(self, active: ActiveConnection, listed: asyncio.Future[bool], limit: Deadline) -> None:
-        """It waits only for a moment, unless there is a lock file: then nothing is sent until the tools are known."""
+        """Wait briefly for the new list of tools. With a lock file, nothing is sent until that list has come."""
         locked, name = self._call.engine.listing.guard is not None, self._server.name
         await asyncio.wait([listed], timeout=limit.remaining() if locked else min(CATCH_UP, limit.remaining()))
         if limit.remaining() <= 0:

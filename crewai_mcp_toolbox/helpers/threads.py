@@ -73,7 +73,7 @@ class Semaphore:
         self._reset()
 
     def acquire(self) -> Future[None]:
-        """Done when it is the caller's turn. Pass it to ``release`` in any case."""
+        """A future that is done when it is the caller's turn. Pass it to ``release``, even if it never was."""
         if self._pid != os.getpid():
             self._reset()
         turn: Future[None] = Future()
@@ -120,7 +120,7 @@ class Semaphore:
 
 
 class SerialQueue:
-    """Runs jobs one at a time, in order. A slow job loses the oldest of the rest, and delays nobody."""
+    """Runs jobs one at a time, in order. If too many are waiting, the oldest are dropped."""
 
     def __init__(self, on_overflow: Callable[[], object] = lambda: None) -> None:
         self._on_overflow: Callable[[], object] | None = on_overflow

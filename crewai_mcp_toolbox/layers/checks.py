@@ -23,7 +23,7 @@ _MOST_REMEMBERED = 1000  # refused nulls
 class Checked(Wrapper):
     def __init__(self, inner: Source) -> None:
         super().__init__(inner)
-        self._refused_nulls: dict[bytes, str] = {}  # the id of each such call, by a digest of what it asked for
+        self._refused_nulls: dict[bytes, str] = {}  # the id of each call refused for a null, by a digest of it
 
     async def call(self, request: Request) -> ToolResult:
         """A call is judged by the definition that it is sent under, so a change while it waits starts it over."""

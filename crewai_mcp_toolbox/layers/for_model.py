@@ -42,7 +42,7 @@ class ModelTools(Wrapper):
 
 
 class ModelResults(Wrapper):
-    """The call's requester has its say below this, so that a result which it replays is masked like a fresh one."""
+    """Expands references and masks results. ``Requester.around`` runs inside, so what it replays is masked too."""
 
     def __init__(self, inner: Source, store: ResultStore) -> None:
         super().__init__(inner)

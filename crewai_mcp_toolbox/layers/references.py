@@ -21,7 +21,7 @@ class Stored(NamedTuple):
 
 
 class ResultStore:
-    """The newest result is always kept, and the least recently used go first. Any thread may use it."""
+    """Keeps results up to a limit, and always the newest. The least recently used go first. Any thread may use it."""
 
     def __init__(self) -> None:
         self._stored: OrderedDict[str, Stored] = OrderedDict()
@@ -59,7 +59,7 @@ class ResultStore:
         return len(text) <= _LONGEST and ((bare := text.strip()).startswith(SCHEME) or bare in self._stored)
 
     def _resolve(self, reference: str) -> str:
-        """One that is nearly right is refused, since it would otherwise be written in place of the data."""
+        """A reference that is only nearly right is refused, since it would be written in place of the data."""
         handle = reference.strip().removeprefix(SCHEME)
         if (stored := self.get(handle)) is None:
             raise ValueError(f"the reference {reference!r} is unknown or has expired, so run the first tool again")

@@ -40,7 +40,7 @@ class ResourceTools(Wrapper):
 
 
 def _offered(catalog: Catalog) -> Iterator[Tool]:
-    """Only those that some server can answer."""
+    """The tools that some server can answer."""
     for name, feature, description, properties in _TOOLS:
         if servers := [server for server, info in catalog.servers.items() if feature in info.capabilities]:
             choice = {"server": {"type": "string", "enum": servers, "description": "The server to ask."}}

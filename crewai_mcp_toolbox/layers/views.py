@@ -54,7 +54,7 @@ class Selected(Wrapper):
 
 
 class _TailoredTool(DerivedTool):
-    """Of several rules that match, the later one has the last word."""
+    """A tool with its rules applied. Where two rules differ, the later one wins."""
 
     def __init__(self, inner: Tool, rules: Sequence[Rule], layer: object) -> None:
         declared = inner.schema.shapes.arguments()["properties"] if any(rule.pin for rule in rules) else {}

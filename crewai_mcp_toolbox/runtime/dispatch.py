@@ -34,7 +34,7 @@ from ..helpers.threads import Semaphore, SerialQueue, on_worker, run_into, runni
 T = TypeVar("T")
 Loop = asyncio.AbstractEventLoop | None
 Watch = Callable[[], float | None]
-"""It looks at a wait, and raises to end it. It returns the seconds until it wants to look again, if it does."""
+"""Called during a wait. It raises to end the wait, or returns the seconds until its next call, or None for never."""
 
 user_loop: ContextVar[Loop] = ContextVar("user_loop", default=None)
 """On the worker, the loop of the async code that the current job works for."""
@@ -50,7 +50,7 @@ _own_loops = Semaphore(0)  # its size follows the limit on open files
 
 
 class Limits:
-    """What bounds the waits for users' code. A call is one; these are for all other work."""
+    """Bounds the waits for users' code. ``Call`` overrides these defaults, which serve all other work."""
 
     __slots__ = ()
 
@@ -76,7 +76,7 @@ _NO_LIMITS = Limits()
 
 
 class Caller:
-    """``loop`` is where async callbacks run. A caller that ``blocks`` must be driven by ``run_now``."""
+    """How one piece of work waits. Async callbacks run on ``loop``. One that ``blocks`` is driven by ``run_now``."""
 
     __slots__ = ("_waits", "blocks", "is_cancelled", "limits", "loop")
 
@@ -319,7 +319,7 @@ async def wait_briefly(future: Future[None], seconds: float) -> None:
 
 
 class CallbackQueue:
-    """Hands items to a callback, in order. A slow callback loses the oldest items and delays nobody."""
+    """Hands items to a callback, in order. If the callback falls far behind, items are dropped, and nobody waits."""
 
     def __init__(self, name: str) -> None:
         self._log = log.bind(callback=name)

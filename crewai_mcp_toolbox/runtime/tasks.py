@@ -66,6 +66,6 @@ class Tasks:
             task.cancel()
 
     async def wait(self, timeout: float | None = None) -> None:
-        """For those running now. Cancelling the waiter leaves them alone."""
+        """Wait for the tasks that are running now. Cancelling the waiter leaves them alone."""
         if self._running:
             await asyncio.wait(self._running, timeout=timeout)

@@ -48,7 +48,7 @@ class MCPWorkerThread(LoopThread):
         self._ended = False
 
     def start(self) -> None:
-        """If it cannot, it counts as stopped, and every job fails with the reason."""
+        """If the thread cannot start, it counts as stopped, and every job fails with the reason."""
         if reason := obstacle():
             return self._finish(reason)
         try:

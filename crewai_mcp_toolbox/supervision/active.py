@@ -60,12 +60,12 @@ class ActiveConnection:
         await _at_most(seconds, no_calls())
 
     async def until_idle(self, seconds: float) -> None:
-        """It returns with no call in flight, so a caller that acts at once loses none."""
+        """Wait until it has had no call for that long. None is in flight on return, so it is safe to close at once."""
         while (left := max(seconds, _LOOK_BUSY) if self.in_flight else self._last_used + seconds - monotonic()) > 0:
             await asyncio.sleep(left)
 
     async def until_larger_than(self, limit: int) -> int:
-        """Its size then. It is measured soon after each call, and now and then without one."""
+        """Wait until the process outgrows the limit, and return its size. It is measured more often during calls."""
         child = self.connection.transport.child
         if child is None or child.pid is None:
             return await asyncio.Future[int]()  # a remote server's memory is not ours to watch
@@ -109,7 +109,7 @@ class ActiveConnection:
             _resolve(self.relisted, False)
 
     async def _back_off(self, seconds: float) -> None:
-        """A new announcement cuts it short, since calls wait for the listing that follows one."""
+        """A new announcement ends the pause early, since calls wait for the listing that follows one."""
         await asyncio.sleep(_RELIST_PAUSE)
         await _at_most(seconds, self._stale.wait())
 

@@ -45,7 +45,7 @@ class Fleet:
             self._cwd = os.getcwd()
 
     def create(self, spec: ServerSpec, emit: Callable[[Event], None]) -> Server:
-        """It is stopped with the fleet, and serves once it has joined."""
+        """A new server, which is stopped with the fleet. It takes calls only after ``join``."""
         server = Server(spec, self._cwd, self._opener, emit, self._on_changed)
         self._all.add(server)
         return server
@@ -112,7 +112,7 @@ class Fleet:
         return [replica.status() for server in self.servers.values() for replica in server.replicas]
 
     async def start_one(self, server: Server) -> MCPToolError | None:
-        """One that rests is left to its first call."""
+        """Returns the failure. A lazy server is not started, but left to its first call."""
         return None if server.replicas[0].state is ServerState.IDLE else await server.start()
 
     async def _start(self) -> MCPToolError | None:

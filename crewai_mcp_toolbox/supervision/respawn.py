@@ -43,7 +43,7 @@ class Budget:
         return self.used(now) < self.most
 
     def seconds_until_room(self, now: float, *, reserve: int = 0) -> float:
-        """Until more than ``reserve`` respawns are free. It may be infinite."""
+        """The time until more than ``reserve`` respawns are free. It may be infinite."""
         excess = self.used(now) - (self.most - reserve)
         if excess < 0:
             return 0.0
@@ -65,7 +65,7 @@ class Policy(ABC):
         self._failures, self._first_failure = 0, 0.0  # of this outage
 
     def failed(self) -> None:
-        """The next attempt waits only briefly, since a call may be waiting for it."""
+        """Note a failed attempt. The pause before the next is brief, since a call may be waiting for it."""
         if not self._failures:
             self._first_failure = monotonic()
         self.not_before = monotonic() + min(0.5, 0.05 * 2 ** min(self._failures, 4)) + random.uniform(0, 0.05)
@@ -104,7 +104,7 @@ class _Respawn(Policy):
 
     def failed(self) -> None:
         super().failed()
-        # Steady calls would else spend the whole budget in the first moment of an outage.
+        # Steady calls would otherwise spend the whole budget in the first moment of an outage.
         if self._failures > 1 and self._budget.most - self._budget.used(monotonic()) == 1:
             self.not_before = max(self.not_before, self._first_failure + min(_LAST_TRY, self._longest))
 

@@ -56,7 +56,7 @@ class Supervisor:
 
     @property
     def is_down(self) -> bool:
-        """Not on purpose."""
+        """Whether it was lost or failed to start. One that is idle or stopped is not down."""
         return self.state in (ServerState.RESTARTING, ServerState.FAILED)
 
     @property
@@ -64,7 +64,7 @@ class Supervisor:
         return self._owner.tools is not None
 
     async def start(self) -> MCPToolError | None:
-        """Start, or stop what is running and then start, with a whole budget. Returns the failure."""
+        """Start, or restart, with a renewed respawn budget. Returns the failure."""
         if not self._stopping and (self.attempt is None or self.state is not ServerState.STARTING):
             self._move(Trigger.START)
             self._policy.renew()
@@ -236,7 +236,7 @@ class Supervisor:
                 unused.abort("it did not start")
                 self._retired.close(unused, gently=False)
         if failure is not None and self.attempt is not asyncio.current_task():
-            raise asyncio.CancelledError  # which it was, while it cleared up after its failure
+            raise asyncio.CancelledError  # it was replaced while it cleared up after its failure
         self.attempt = None
         if failure is None:
             self._startup_time = monotonic() - began
