@@ -43,6 +43,7 @@ current_call: ContextVar[Callable[[], Any] | None] = ContextVar("current_call", 
 
 _PICK_UP = 1.0  # seconds for a loop to take a callback; it may be blocked in the very call that asks
 _LOOK = 0.2  # seconds between looks at a loop that runs a callback
+_WAKE = 0.25 if os.name == "nt" else None  # seconds; on Windows, Ctrl-C is noticed only between waits
 _PATIENCE = 60.0  # seconds for a blocked loop to go on, where no call's deadline applies
 _PAUSES = {("langgraph", "GraphBubbleUp"), ("crewai", "HumanFeedbackPending"), ("workflows", "WaitingForEvent")}
 _done_callbacks = Semaphore(1000)
@@ -116,8 +117,10 @@ class Caller:
         try:
             self.check()
             if self.blocks:
-                while watch and not future.done():
-                    seconds = _interval(watch, future)  # outside the block, since its own error is a TimeoutError too
+                while (watch or _WAKE) and not future.done():
+                    seconds = watch and _interval(watch, future)  # not in the block, as it may raise a TimeoutError
+                    if _WAKE and (seconds is None or seconds > _WAKE):
+                        seconds = _WAKE
                     with contextlib.suppress(futures.TimeoutError):
                         future.exception(seconds)
             else:

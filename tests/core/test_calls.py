@@ -1,5 +1,6 @@
 """What a call holds from its entry to its end: one deadline, its server, and its place among nested calls."""
 
+import _thread
 import asyncio
 import contextlib
 import gc
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from crewai_mcp_toolbox import (
+    CallFinished,
     MCPClient,
     MCPConfigError,
     MCPConnectionError,
@@ -209,6 +211,19 @@ def test_a_middleware_gets_our_own_error_for_a_call_that_was_cancelled(memory, t
     error = future.exception(10)
     go.set()
     assert isinstance(error, MCPConnectionError) and seen == [error]
+
+
+def test_ctrl_c_cancels_a_call_where_it_does_not_end_a_wait(memory, threads, monkeypatch):
+    """``interrupt_main`` wakes no thread, which is how Ctrl-C comes on Windows."""
+    monkeypatch.setattr(dispatch, "_WAKE", 0.01)
+    server, events = memory(), []
+    with server.client(on_event=events.append) as client:
+        threads.submit(lambda: until(server.calls) and _thread.interrupt_main())
+        with pytest.raises(KeyboardInterrupt):
+            client.call_tool("hold", timeout=10)
+        until(lambda: server.calls("cancelled"))
+    [finished] = [event for event in events if isinstance(event, CallFinished)]
+    assert finished.duration < 10
 
 
 @contextlib.contextmanager
