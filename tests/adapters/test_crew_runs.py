@@ -163,7 +163,7 @@ def test_delegated_work_is_not_repeated_when_the_task_above_it_restarts(server, 
 # A run that is given up
 
 
-@pytest.mark.parametrize("how", ["cancelled", "timed out", "timed out in a thread"])
+@pytest.mark.parametrize("how", ["cancelled", "cancelled in a thread", "timed out", "timed out in a thread"])
 def test_a_late_yes_sends_nothing(server, llm, how):
     asked, answer, events = threading.Event(), threading.Event(), []
 
@@ -176,7 +176,7 @@ def test_a_late_yes_sends_nothing(server, llm, how):
     async def main(made):
         running = asyncio.ensure_future(made.kickoff_async() if "thread" in how else made.akickoff())
         await asyncio.to_thread(asked.wait, 20)
-        if how == "cancelled":
+        if "cancelled" in how:
             running.cancel()
         [outcome] = await asyncio.gather(running, return_exceptions=True)
         answer.set()

@@ -18,6 +18,7 @@ from crewai.flow.async_feedback.types import HumanFeedbackPending
 from crewai.hooks.dispatch import InterceptionPoint, get_scoped_hooks, scoped_hooks
 from crewai.tools.tool_failure import ToolExecutionFailedError
 
+from ..awaiting import awaiters, note_awaiter
 from ..run import AgentRun
 from . import private, providers
 from .conversation import Conversation, Paused, Sessions
@@ -26,6 +27,7 @@ from .tool import MCPTool, current_conversation
 
 
 def bind_next_executor() -> None:
+    note_awaiter()
     if not isinstance(provider := get_provider(), _ExecutorFinder):
         set_provider(cast(Any, _ExecutorFinder(provider)))
 
@@ -140,9 +142,12 @@ class _CrewRun(AgentRun):
     def __init__(self, executor: Any, crews_task: Any, parent: AgentRun | None) -> None:
         super().__init__(executor.agent, parent=parent)
         self.tools = LiveTools(executor.original_tools, private.task_text(executor))
+        self._awaiters = awaiters.get()
         self._crews_task, self._ended_before = crews_task, crews_task and crews_task.end_time
 
     def why_given_up(self) -> str | None:
+        if any(future.cancelled() for future in self._awaiters):
+            return "its run was cancelled"
         has_ended = self._crews_task is not None and self._crews_task.end_time != self._ended_before
         return super().why_given_up() or ("its task has ended" if has_ended else None)
 
