@@ -20,7 +20,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
 
 import local_model  # noqa: E402
-from crewai_mcp_toolbox.adapters.definitions import plain_parameters  # noqa: E402
+from crewai_mcp_toolbox.adapters.base import plain_parameters  # noqa: E402
 
 from crewai_mcp_toolbox import MCPClient, MCPToolError  # noqa: E402
 from crewai_mcp_toolbox.schema import Schema  # noqa: E402
