@@ -20,9 +20,9 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
 
 import local_model  # noqa: E402
-from crewai_mcp_toolbox.adapters.base import plain_parameters  # noqa: E402
 
 from crewai_mcp_toolbox import MCPClient, MCPToolError  # noqa: E402
+from crewai_mcp_toolbox.adapters.base import plain_parameters  # noqa: E402
 from crewai_mcp_toolbox.schema import Schema  # noqa: E402
 from run import QUIET, TITLES, install, versions  # noqa: E402
 
