@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _SEARCH = own_tool(
     "search_mcp_tools",
-    "Find the tool for a task. Many are available, but only through this search. Then run one with call_mcp_tool.",
+    "Find more tools, if none of yours fits the task. Many are available. Then run one with call_mcp_tool.",
     {"query": {"type": "string", "description": "A few words on what the tool should do."}},
     ["query"],
     readOnlyHint=True,
