@@ -36,7 +36,9 @@ except ImportError as missing:
 T = TypeVar("T")
 
 MODULES = """asyncio base64 bisect collections copy csv dataclasses datetime decimal fnmatch functools hashlib itertools
-json math posixpath random re statistics time tomllib typing unicodedata""".split()  # noqa: SIM905
+json math posixpath random re time tomllib typing unicodedata""".split()  # noqa: SIM905
+if not monty.__version__.startswith("1.6."):  # which is the last for Python 3.10
+    MODULES = sorted([*MODULES, "statistics"])
 MOST_BYTES = 256 * 1024 * 1024
 MOST_CALLS = 1000
 _MOST_SUSPENSIONS = 100 * MOST_CALLS  # Monty also counts sleeps, waits and look-ups of names
