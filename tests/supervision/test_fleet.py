@@ -65,7 +65,8 @@ def test_required_failures_are_reported_together_and_stop_the_rest(faulty):
 
 def test_an_optional_server_can_be_brought_in_later(faulty):
     late = faulty({"exit": 3}, {"tools": ["echo"]})
-    toolset = MCPToolSet(servers={"a": faulty({"tools": ["echo"]}).entry, "b": {**late.entry, "required": False}})
+    servers = {"a": faulty({"tools": ["echo"]}).entry, "b": {**late.entry, "required": False}}
+    toolset = MCPToolSet(servers=servers, config={"max_respawns": 0})  # or it would heal while CrewAI is imported
     with toolset as tools:
         status = tools.client.status()[1]
         assert status.state is ServerState.FAILED and "no database" in status.last_error
