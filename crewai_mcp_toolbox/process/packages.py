@@ -125,7 +125,7 @@ def _digest(program: Program, request: Request) -> str:
 
 
 def _is_ready(place: Path, request: Request) -> bool:
-    if not (current := place / "current").exists():
+    if not ((current := place / "current") / IN_USE).exists():
         return False
     follows_latest = any(
         package.endswith("@latest") or (request.tool == "npx" and _NPM_NAME.fullmatch(package))
@@ -138,7 +138,7 @@ async def _install(place: Path, program: Program, request: Request, run: Run) ->
     """Install into a new folder, and point ``current`` at it only once it is whole."""
     await _remove_unused(place)  # a start that failed or timed out leaves its folder
     current, folder = place / "current", Path(tempfile.mkdtemp(dir=place))
-    if had_one := current.exists():
+    if had_one := (current / IN_USE).exists():
         os.utime(current)  # first, so that a registry that is down holds up one start a day at most
     try:
         await (_install_npm if request.tool == "npx" else _install_uv)(folder, program, request, run)

@@ -137,10 +137,20 @@ def test_latest_is_looked_up_once_a_day_and_kept_if_that_fails(tmp_path, cache):
 )
 def test_only_what_the_launcher_would_update_is_looked_up_again(tmp_path, command, is_looked_up):
     (tmp_path / "current").mkdir()
+    (tmp_path / "current" / packages.IN_USE).touch()
     os.utime(tmp_path / "current", (0, 0))
     executable, *args = command.split()
     request = packages.read_request(Program(executable, tuple(args), {}, None, False, None))
     assert packages._is_ready(tmp_path, request) != is_looked_up
+
+
+def test_a_package_whose_files_were_cleaned_away_is_fetched_again(tmp_path, cache):
+    wheel(tmp_path)
+    with uvx(tmp_path, "probe") as client:
+        for file in [path for path in cache.glob("*/packages-1/*/tmp*/**/*") if path.is_file()]:
+            file.unlink()
+        client.restart()
+        assert ask(client, "1") == 1
 
 
 def test_replicas_share_one_fetch(tmp_path, cache):
