@@ -62,7 +62,8 @@ class Paged(Wrapper):
 
         def fit(text: str) -> str:
             shown, handle = cut(text, config.max_result_chars), None
-            notes = file_notes if whole in text else []  # what a hook took out must not come back as a file
+            # What a hook took out must not come back as a file.
+            notes = file_notes if file_notes and whole in text else []
             is_data = request.tool.spec.name != "search_mcp_tools"
             if window and is_data and len(text) > min(_WORTH_A_REFERENCE, size or window):
                 handle = self._store.add(text, size or window)
