@@ -22,7 +22,8 @@ def start(server: dict[str, Any], sandbox: object) -> float:
 
 
 def main(rounds: int) -> None:
-    print("| Server | Unconfined | Confined | Difference | Within 50 ms |\n|---|---|---|---|---|")
+    print("| Server | Unconfined | Confined | Difference | Within 50 ms | Between the fastest starts |")
+    print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
         rows = {
             "Minimal": (MINIMAL, True),
@@ -31,12 +32,14 @@ def main(rounds: int) -> None:
             "Git, by `uvx`": ({"command": "uvx mcp-server-git"}, True),
         }
         for name, (server, sandbox) in rows.items():
-            _, *pairs = [(start(server, False), start(server, sandbox)) for _ in range(rounds + 1)]  # the first fetches
+            count = rounds * 8 if server is MINIMAL else rounds
+            _, *pairs = [(start(server, False), start(server, sandbox)) for _ in range(count + 1)]  # the first fetches
+            least = min(second for _, second in pairs) - min(first for first, _ in pairs)  # on a busy machine too
             plain, confined = map(statistics.median, zip(*pairs, strict=True))
             more = statistics.median(second - first for first, second in pairs)
             cells = f"{plain * 1000:,.0f} ms | {confined * 1000:,.0f} ms | {more * 1000:+,.0f} ms"
-            print(f"| {name} | {cells} | {'yes' if more <= TARGET else 'no'} |", flush=True)
+            print(f"| {name} | {cells} | {'yes' if more <= TARGET else 'no'} | {least * 1000:+,.0f} ms |", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 11)
+    main(int(sys.argv[1]) if sys.argv[1:] else 5)
