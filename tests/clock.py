@@ -12,8 +12,8 @@ class Clock:
 
     def __init__(self, monkeypatch):
         self._real, self._ahead = time.monotonic, 0.0
-        for name, module in list(sys.modules.items()):
-            if name.startswith("crewai_mcp_toolbox.") and vars(module).get("monotonic") is self._real:
+        for name in [name for name in list(sys.modules) if name.startswith("crewai_mcp_toolbox.")]:
+            if vars(module := sys.modules[name]).get("monotonic") is self._real:
                 monkeypatch.setattr(module, "monotonic", self.now)
         monkeypatch.setattr(time, "monotonic", self.now)
 

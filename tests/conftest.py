@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 import os
 import re
@@ -48,6 +49,10 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection goes through all of CrewAI, Gradio and the rest, for a quarter of a second
 
 
 def is_wines_desktop(process):

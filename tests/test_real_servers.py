@@ -28,6 +28,7 @@ def test_crews_on_the_filesystem_server(llm, tmp_path):
     assert asyncio.run(read_it_back()).raw.endswith("héllo") and file.read_text() == "héllo"
 
 
+@pytest.mark.slow
 def test_the_command_line_on_a_directory(tmp_path):
     need("npx")
     (tmp_path / "a.txt").write_text("from the disk")
@@ -48,6 +49,7 @@ def test_server_everything(caplog):
     assert caplog.text == ""
 
 
+@pytest.mark.slow
 def test_uvx_time():
     need("uvx")
     with MCPToolSet("uvx mcp-server-time", config=FIRST_DOWNLOAD) as tools:

@@ -49,6 +49,7 @@ def test_a_token_file_is_used_by_a_pickled_remote_client(tmp_path, monkeypatch):
     assert (headers["authorization"], headers["x-team"]) == ("Bearer stored-token", "blue")
 
 
+@pytest.mark.slow
 def test_a_checkpoints_tools_reattach():
     code = """if True:
         import sys

@@ -126,11 +126,11 @@ def read_inputs(name: object, arguments: object, headers: object, meta: object, 
     seconds = None if timeout is None else check_seconds("timeout", timeout)
     copied = read_arguments(name, arguments)
     try:
-        checked = NOTHING if headers is None or headers == {} else check_headers(headers)
+        checked = NOTHING if headers is None else check_headers(headers)
     except MCPConfigError as error:
         raise MCPToolInputError(f"The call to tool {name!r} has bad headers: {error} Nothing was sent.") from None
     try:
-        extra = NOTHING if meta is None or meta == {} else snapshot(meta)
+        extra = NOTHING if meta is None else snapshot(meta)
     except ValueError as error:
         words = f"The meta of the call to tool {name!r} is no JSON object ({error}). Nothing was sent."
         raise MCPToolInputError(words) from None

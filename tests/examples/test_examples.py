@@ -90,6 +90,7 @@ def test_celery_workers_share_the_notes_and_leave_no_server(llm, tmp_path):
                 app.close()
 
 
+@pytest.mark.slow
 def test_the_readmes_snippets(llm, tmp_path):
     need("npx"), need("uvx")
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)

@@ -309,6 +309,7 @@ def test_a_view_whose_middleware_is_its_owners_method_is_collected(faulty):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_two_agents_with_views_of_the_real_filesystem_and_git_servers(llm, tmp_path):
     from crewai import Agent, Crew, Task
 

@@ -20,15 +20,17 @@ import pytest
 from crewai_mcp_toolbox import MCPConnectionError, ServerState
 from support import alive, needs_fork, needs_signals, open_descriptors, run_python, until, windows_lacks
 
+SLOW = pytest.mark.slow  # each host is a new Python, so the default suite runs only the most different cases
+
 
 @pytest.mark.parametrize(
     ("ending", "sent"),
     [
         ("pass", None),
-        ("with client: raise ValueError", None),
-        ("os._exit(0)", None),
+        pytest.param("with client: raise ValueError", None, marks=SLOW),
+        pytest.param("os._exit(0)", None, marks=SLOW),
         pytest.param("client.call_tool('sleep')", "SIGINT", marks=needs_signals),
-        pytest.param("client.call_tool('sleep')", "SIGTERM", marks=needs_signals),
+        pytest.param("client.call_tool('sleep')", "SIGTERM", marks=[needs_signals, SLOW]),
         ("client.call_tool('sleep')", "kill"),
     ],
 )
@@ -66,7 +68,9 @@ def test_a_forked_child_that_outlives_a_killed_host_does_not_keep_its_servers(fa
 
 
 @needs_fork
-@pytest.mark.parametrize("ending", ["client.close()", "os._exit(0)", "pass"])
+@pytest.mark.parametrize(
+    "ending", [pytest.param("client.close()", marks=SLOW), pytest.param("os._exit(0)", marks=SLOW), "pass"]
+)
 def test_a_forked_child_gets_servers_of_its_own(faulty, ending):
     server = faulty()
     body = f"""
@@ -88,6 +92,7 @@ def test_a_forked_child_gets_servers_of_its_own(faulty, ending):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_a_multiprocessing_pool(faulty):
     server = faulty()
     body = """
@@ -102,6 +107,7 @@ def test_a_multiprocessing_pool(faulty):
 
 @windows_lacks("child watchers")
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="child watchers are deprecated there")
+@pytest.mark.slow
 def test_a_host_with_its_own_child_watcher(faulty):
     body = """
         asyncio.set_child_watcher(asyncio.SafeChildWatcher())

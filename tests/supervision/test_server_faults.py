@@ -310,6 +310,7 @@ def test_a_give_up_is_followed_by_a_probe_that_every_server_answers(faulty):
     assert server.journal("ping") == []
 
 
+@pytest.mark.slow
 def test_a_reply_that_arrived_while_the_host_was_paused_counts(faulty):
     server, timeout = faulty({"tools": ["hold"], "note_replies": True}), 3
     body = f"""

@@ -190,6 +190,7 @@ with MCPClient(sys.argv[1]) as client:
 
 
 @BOTH
+@pytest.mark.slow
 def test_a_reply_that_came_while_the_host_was_paused_counts(kind):
     def pause_host(request):
         freeze(host.pid)
