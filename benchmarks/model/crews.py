@@ -48,7 +48,8 @@ def kickoff(client: str, url: str, folder: Path) -> None:
             role="Assistant",
             goal="Do the task with the tools",
             backstory="You are exact.",
-            llm=LLM(model="openai/granite", base_url=url, api_key="local", temperature=0, max_tokens=300),
+            # On a small CPU, the first request with a whole catalog can take longer than the default timeout.
+            llm=LLM("openai/granite", base_url=url, api_key="local", temperature=0, max_tokens=300, timeout=3600),
             max_iter=4 if catalog else 2,  # one more try after a refusal
             max_retry_limit=0,
             **equipment,
