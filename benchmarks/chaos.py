@@ -41,8 +41,8 @@ IN_TRANSIT = {"stdio": 20, "http": DESCRIPTORS // 4}
 ANSWERED, WRONG, UNSENT, FAILED = 1, 2, 3, 4
 
 
-def comes_true(condition: Callable[[], object]) -> bool:
-    until = time.monotonic() + HANG
+def comes_true(condition: Callable[[], object], seconds: float = HANG) -> bool:
+    until = time.monotonic() + seconds
     while not (holds := condition()) and time.monotonic() < until:
         time.sleep(0.01)
     return bool(holds)
@@ -188,7 +188,8 @@ class Storm:
         with contextlib.suppress(psutil.NoSuchProcess):
             victim.suspend()
         futures = [self.client.submit("work", {"n": n, "padding": PADDING}, timeout=HANG) for n in numbers]
-        comes_true(lambda: self.client.status()[0].in_flight >= BACKLOG or any(each.done() for each in futures))
+        # Not all of them get that far if another call times out first, since the rest are then held back.
+        comes_true(lambda: self.client.status()[0].in_flight >= BACKLOG or any(each.done() for each in futures), 1)
         time.sleep(0.1)  # for the first of them to be written
         for future in futures:
             future.cancel()
