@@ -149,9 +149,9 @@ def check_that_what_a_field_shows_is_sent(page, server):
     expect(result).to_have_value(re.compile('Nothing was sent. dryRun: "tru" is not in its list'))
     expect(page.get_by_label("dryRun")).to_have_value("tru")
     press_keys(page, "dryRun", "fal\n")
-    shown = page.get_by_label("dryRun").input_value()
-    call(page)
-    expect(result).to_have_value('{"dryRun": false}' if shown == "false" else re.compile('"fal" is not in its list'))
+    call(page)  # Enter may or may not have completed the word by now, but the field and the call must agree
+    expect(result).to_have_value(re.compile('"dryRun": false|"fal" is not in its list'))
+    expect(page.get_by_label("dryRun")).to_have_value("false" if '"dryRun": false' in result.input_value() else "fal")
     choose(page, "dryRun", "(left out)")
 
     before = len(server.calls())

@@ -1,6 +1,7 @@
 """run_mcp_script: real sandboxes, whose calls go to servers in memory."""
 
 import asyncio
+import contextlib
 import json
 import pickle
 import subprocess
@@ -35,7 +36,11 @@ def failure(view, code, kind=MCPToolExecutionError, **options):
 
 
 def sandboxes(pid=None):
-    return [each for each in psutil.Process(pid).children() if each.name().startswith("monty")]
+    found = []
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):  # it has just ended
+            found += [child] if child.name().startswith("monty") else []
+    return found
 
 
 @pytest.fixture
