@@ -1,7 +1,6 @@
 """One call from its entry to its end, whoever asked for it, and the registry of the calls under way."""
 
 import asyncio
-import contextlib
 import itertools
 import logging
 import math
@@ -11,6 +10,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from functools import cache
+from operator import attrgetter
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -39,6 +39,7 @@ _GRACE = 0.25  # seconds past a batch's deadline for a middleware to pass on the
 _POLL = 0.01  # seconds between a drain's looks at the registry
 _REFUSALS = (MCPToolDeniedError, MCPToolInputError, MCPToolNotFoundError)
 _numbers = itertools.count(1)
+_was_sent = attrgetter("sent")
 
 
 class Requester:
@@ -122,6 +123,7 @@ class Call(Limits):
     secrets: tuple[Secret, ...] = ()
     is_batch = is_in_script = is_asking = is_on_worker = is_in_flight = is_done = False
     _caller: Caller | None = None
+    _registries: tuple[set["Call"], ...] = ()
     _loop: Loop = None  # the one that its own task runs on
     _reason: str | None = None  # why it was cancelled
     turn: tuple[Semaphore, Future[None]] | None = None  # its claim to a thread
@@ -163,7 +165,7 @@ class Call(Limits):
     @property
     def sent(self) -> bool:
         """Whether it may have run."""
-        return any(attempt.sent for attempt in self.attempts)
+        return any(map(_was_sent, self.attempts))
 
     @property
     def is_stranded(self) -> bool:
@@ -188,13 +190,18 @@ class Call(Limits):
         """Do the work, registered as a call under way. First use starts the servers."""
         self._caller = caller = caller.branch(caller.loop, blocks=caller.blocks, limits=self)
         self._loop = None if caller.blocks else asyncio.get_running_loop()
-        token, failure = current_call.set(weakref.ref(self)), None
+        before, failure = current_call.get(), None
+        current_call.set(reference := weakref.ref(self))
         try:
-            with self._registered(caller):
+            try:
+                self._register(caller)
                 if not self.engine.is_up:
                     with self.deadline.paused():
                         await self.engine.start(caller)
                 return await work(caller)
+            finally:
+                for registry in self._registries:
+                    registry.discard(self)
         except BaseException as error:
             caller.cancel()  # a middleware's thread cannot be stopped, but what it would send can
             failure = self.explained(error)
@@ -203,8 +210,8 @@ class Call(Limits):
             raise failure from None
         finally:
             self.is_done, self._caller = True, None
-            with contextlib.suppress(ValueError):  # its task was collected with its loop, in some other context
-                current_call.reset(token)
+            if current_call.get() is reference:  # or else its task was collected with its loop, in some other context
+                current_call.set(before)
             if self.turn is not None:
                 self.turn[0].release(self.turn[1])
             self._conclude(failure)
@@ -319,20 +326,15 @@ class Call(Limits):
             raise deadline.error(self.server.name if self.server else "any", what, self.outcome)
         return max(left, _POLL)
 
-    @contextlib.contextmanager
-    def _registered(self, caller: Caller) -> Iterator[None]:
+    def _register(self, caller: Caller) -> None:
         self.engine = self.lifecycle.running(caller.loop)
-        registries = [self.engine.calls.under_way, *([self.requester.calls] if self.requester else ())]
-        try:
-            for registry in registries:  # before the checks, so that a drain or a cancel that begins now finds it
-                registry.add(self)
-            self.engine.calls.check(self)
-            if self.is_given_up():
-                raise CancelledError
-            yield
-        finally:
-            for registry in registries:
-                registry.discard(self)
+        under_way = self.engine.calls.under_way
+        self._registries = (under_way,) if self.requester is None else (under_way, self.requester.calls)
+        for registry in self._registries:  # before the checks, so that a drain or a cancel that begins now finds it
+            registry.add(self)
+        self.engine.calls.check(self)
+        if self.is_given_up():
+            raise CancelledError
 
     def _conclude(self, failure: BaseException | None) -> None:
         if self.name and not self.attempts:  # it was refused or answered above the layer that reports
@@ -357,6 +359,7 @@ class Calls:
     def __init__(self) -> None:
         self.under_way: set[Call] = set()
         self._last_admitted: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+        self._has_drained = False
 
     @property
     def is_closing(self) -> bool:
@@ -364,11 +367,12 @@ class Calls:
 
     def refuse_new(self, server: Server | None = None) -> None:
         """From now on, for one server or for all. The children of an earlier call are still admitted."""
+        self._has_drained = True
         self._last_admitted.setdefault(server or self, next(_numbers))
 
     def check(self, call: Call) -> None:
         """Raises MCPConnectionError for a call that came after a drain had begun."""
-        if not self._last_admitted:
+        if not self._has_drained:
             return
         if call.number > self._last_admitted.get(self, math.inf):
             raise MCPConnectionError("The client is closing, and takes no more calls. Nothing was sent.")

@@ -118,19 +118,21 @@ class Redactor:
 
 def find_mask(value: Any) -> str | None:
     """The first ``[secret:NAME]`` that is found in a JSON value."""
-    return next((match[0] for text in _strings(value) if (match := _NAMED_MASK.search(text))), None)
+    match = next(filter(None, map(_NAMED_MASK.search, _strings(value))), None)
+    return match[0] if match else None
 
 
-def _strings(value: Any) -> Iterator[str]:
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, str):
-            yield item
-        elif isinstance(item, dict):
-            pending += (*item, *item.values())
-        elif isinstance(item, list | tuple):
-            pending += item
+def _strings(value: Any) -> list[str]:
+    found, parts = [], [value]
+    for part in parts:
+        if isinstance(part, str):
+            found.append(part)
+        elif isinstance(part, dict):
+            parts += part
+            parts += part.values()
+        elif isinstance(part, (list, tuple)):
+            parts += part
+    return found
 
 
 def _masks(secrets: Iterable[Secret]) -> dict[str, str]:

@@ -104,7 +104,7 @@ def masked(call: Call, value: Any) -> Any:
 
 
 def _shown(result: ToolResult, request: Request) -> Awaitable[ToolResult]:
-    whole = [result.text, result.structured, *(block.raw for block in result.content)]
+    whole = [result.text, result.structured, [block.raw for block in result.content]]
     return request.compute(whole, _rendered, request.call, result)
 
 

@@ -56,8 +56,11 @@ class Paged(Wrapper):
         # The attempts tell which server has answered, which call_mcp_tool itself does not.
         config = self._lifecycle.setup.settings_of(call.attempts[-1].server if call.attempts else NO_SERVER).config
         window = None if call.requester is None else call.requester.page_chars
-        size, whole, file_notes = config.page_chars or window, result.text, list[str]()
-        if files := [block for block in result.content if block.data]:
+        size, whole, files = config.page_chars or window, result.text, [each for each in result.content if each.data]
+        if not (files or size or config.max_result_chars):
+            return result
+        file_notes: list[str] = []
+        if files:
             whole, file_notes = await request.caller.compute(self._with_files, call, whole, files, window)
 
         def fit(text: str) -> str:

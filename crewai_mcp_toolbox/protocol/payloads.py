@@ -21,6 +21,7 @@ from ..values.results import (
 
 NOTHING = "The tool succeeded and returned no content."
 NO_DETAILS = "The tool gave no details."
+_PLAIN_TEXT = {"type", "text"}
 _ENVELOPE = ("_meta", "resultType", "ttlMs", "cacheScope", "nextCursor", "isError", "is_error")
 
 
@@ -117,6 +118,8 @@ def prompt_result(result: dict[str, Any]) -> PromptResult:
 def _content(block: object) -> Content:
     if not isinstance(block, dict):
         return Content("text", block if isinstance(block, str) else as_json(block))
+    if block.keys() == _PLAIN_TEXT and block["type"] == "text" and isinstance(block["text"], str):  # as most are
+        return Content("text", block["text"], raw=block)
     inner = _dict(block.get("resource")) or block
     data = None
     if (encoded := inner.get("data", inner.get("blob"))) is not None:

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, TypeVar
 
 from ..helpers.forks import blank_descriptors
@@ -14,6 +15,7 @@ from ..helpers.threads import in_thread, running_loop
 
 T = TypeVar("T")
 
+_BETWEEN_POLLS = 0.001  # seconds, while the loop has other work
 _REMEDY = "Use real threads or processes, such as gunicorn's gthread workers or Celery's prefork pool"
 
 
@@ -37,7 +39,17 @@ else:
     class _SystemLoop(asyncio.SelectorEventLoop):
         def __init__(self) -> None:
             self._watched = selectors.DefaultSelector()
+            self._poll, self._polled_at = self._watched.select, 0.0
+            self._watched.select = self._select  # type: ignore[method-assign]
             super().__init__(self._watched)
+
+        def _select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+            """A call takes six turns of the loop, of which two wait for input. Each poll would give up the GIL."""
+            if timeout == 0 and monotonic() - self._polled_at < _BETWEEN_POLLS:
+                return []
+            events = self._poll(timeout)
+            self._polled_at = monotonic()
+            return events
 
         def blank_descriptors(self) -> None:
             with contextlib.suppress(AttributeError, ValueError, TypeError):  # no selector, or a closed one

@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from enum import Enum
 from functools import partial
@@ -22,6 +22,7 @@ MAX_RESULT_DEPTH = 200
 
 _SMALL = 200
 _SCALARS = frozenset({str, int, bool, type(None)})  # which need no check and no copy
+_LEAVES = _SCALARS | {float}
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
@@ -49,14 +50,17 @@ def is_small(value: object) -> bool:
     return left >= 0
 
 
-def leaves(value: object) -> Iterator[object]:
+def leaves(value: object) -> Iterable[object]:
     """Every string, number, boolean and null of a JSON value."""
-    parts = [value]
+    if isinstance(value, dict) and _LEAVES.issuperset(map(type, value.values())):  # as most arguments are
+        return value.values()
+    found, parts = [], [value]
     for part in parts:
         if isinstance(part, (dict, list)):
-            parts.extend(part.values() if isinstance(part, dict) else part)
+            parts += part.values() if isinstance(part, dict) else part
         else:
-            yield part
+            found.append(part)
+    return found
 
 
 def is_deeper(value: object, limit: int) -> bool:

@@ -179,10 +179,13 @@ class Server:
         ready = [replica for replica in self.replicas if replica.active is not None]
         if ready and len(ready) < len(self.replicas):
             self._revive(wake_one=all(replica.in_flight for replica in ready))
-        ready = [r for r in ready if r.active and r.active.in_flight < self._most_calls and not r.active.may_be_frozen]
-        return min(
-            (replica for replica in ready if not (is_write and replica.is_writing)), key=_least_busy, default=None
-        )
+        best = None
+        for replica in ready:
+            active = replica.active
+            has_room = active and active.in_flight < self._most_calls and not active.may_be_frozen
+            if has_room and not (is_write and replica.is_writing):
+                best = replica if best is None else min(best, replica, key=_least_busy)
+        return best
 
     def _turn(self, ticket: int, is_write: bool) -> Supervisor | None:
         """A replica for this request, if it is first in its line, and no earlier one of the other line can go."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
+from operator import itemgetter
 from time import monotonic
 from typing import Any
 
@@ -18,6 +19,7 @@ _BATCH = 4096  # bytes; Linux takes that much into a pipe whole or not at all
 
 _Message = tuple[bytes, Exchange | None]
 _Lane = OrderedDict[object, _Message]
+_line, _exchange = itemgetter(0), itemgetter(1)
 
 
 class StdioTransport(Transport):
@@ -71,10 +73,10 @@ class StdioTransport(Transport):
         if self._skipping is not None or child.failing or (not self._written and child.kill_pending()):
             return
         for batch in self._outbox.take():
-            offset, (lines, exchanges) = child.stdin.written, zip(*batch, strict=True)
-            if not child.stdin.write(b"".join(lines)):
+            offset = child.stdin.written
+            if not child.stdin.write(b"".join(map(_line, batch))):
                 return
-            for exchange in filter(None, exchanges):
+            for exchange in filter(None, map(_exchange, batch)):
                 exchange.sent = True
                 if not exchange.background:
                     self._written[exchange.id] = (offset, monotonic())
@@ -124,15 +126,16 @@ class Outbox:
         """The messages, a few kilobytes at a time. If the caller stops at a batch, that batch stays first in line."""
         while lane := self._urgent or self._calls:
             keys: list[object] = []
+            due: list[_Message] = []
             size = 0
-            for key, (line, _) in lane.items():
+            for key, (line, exchange) in lane.items():
                 if (size := size + len(line)) > _BATCH and keys:
                     break
                 keys.append(key)
-            # After a pause of the host, the pipe has room before the timers have run.
-            if due := [
-                each for each in map(lane.__getitem__, keys) if each[1] is None or each[1].deadline.remaining() > 0
-            ]:
+                # After a pause of the host, the pipe has room before the timers have run.
+                if exchange is None or exchange.deadline.remaining() > 0:
+                    due.append((line, exchange))
+            if due:
                 yield due
             for key in keys:
                 lane.pop(key, None)

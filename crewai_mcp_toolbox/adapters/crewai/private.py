@@ -7,6 +7,7 @@ import copy
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from crewai import Agent
@@ -187,9 +188,11 @@ def is_heard(kinds: Iterable[type], *, in_kickoff: bool) -> bool:
     if in_kickoff and (event_listener.formatter.verbose or stream_context._stream_sinks.get()):
         return True
     deaf = "crewai.events.event_listener" if in_kickoff else "crewai."
-    tables = (crewai_event_bus._sync_handlers, crewai_event_bus._async_handlers)
-    handlers = (handler for table in tables for kind in kinds for handler in table.get(kind, ()))
-    return any(not str(getattr(handler, "__module__", "")).startswith(deaf) for handler in handlers)
+    for table in (crewai_event_bus._sync_handlers, crewai_event_bus._async_handlers):
+        for handler in chain.from_iterable(filter(None, map(table.get, kinds))):
+            if not str(getattr(handler, "__module__", "")).startswith(deaf):
+                return True
+    return False
 
 
 def after_fork() -> None:
