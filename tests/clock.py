@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from concurrent.futures import wait
 
 from crewai_mcp_toolbox.runtime.worker import MCPWorkerThread
 
@@ -22,9 +23,19 @@ class Clock:
 
     def advance(self, seconds):
         self._ahead += seconds
-        for thread in threading.enumerate():
-            if isinstance(thread, MCPWorkerThread):
-                thread.submit(_nothing)  # wakes its loop
+        for worker in _workers():
+            worker.submit(_nothing)  # wakes its loop
+
+    def run_out(self, client, name, arguments=None):
+        """Make a call that times out where it first has to wait. A short real timeout could end it before that."""
+        call = client.submit(name, arguments, timeout=1.5)
+        wait([worker.submit(_nothing) for worker in _workers()])  # jobs begin in order
+        self.advance(1.5)
+        return call.result(10)
+
+
+def _workers():
+    return [thread for thread in threading.enumerate() if isinstance(thread, MCPWorkerThread)]
 
 
 async def _nothing():

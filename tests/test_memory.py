@@ -8,14 +8,14 @@ from crewai_mcp_toolbox import MCPConnectionError, MCPProcessError, MCPTimeoutEr
 from support import needs_fork, until
 
 
-def test_it_answers_fails_holds_and_is_cancelled(memory):
+def test_it_answers_fails_holds_and_is_cancelled(memory, clock):
     server = memory()
     with server.client() as client:
         assert client.call_tool("echo", {"a": 1}).text == '{"a": 1}'
         with pytest.raises(MCPToolExecutionError, match="it failed"):
             client.call_tool("fail", {})
         with pytest.raises(MCPTimeoutError):
-            client.call_tool("hold", {"key": "never"}, timeout=0.05)
+            clock.run_out(client, "hold", {"key": "never"})
         held = client.submit("hold", {"key": "later"})
         until(lambda: len(server.calls()) == 4)
         server.release("later")

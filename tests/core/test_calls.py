@@ -488,13 +488,13 @@ def test_parallel_writes_lifts_that(memory):
         assert all(each.result(10) for each in writes)
 
 
-def test_a_write_that_runs_out_of_time_in_the_line_is_not_sent(memory):
+def test_a_write_that_runs_out_of_time_in_the_line_is_not_sent(memory, clock):
     server = memory()
     server.tool(held, name="write", annotations=WRITE)
     with server.client() as client:
         first = client.submit("write")
         with pytest.raises(MCPTimeoutError, match=r"earlier writes.*Nothing was sent"):
-            client.call_tool("write", timeout=0.05)
+            clock.run_out(client, "write")
         server.release()
         assert first.result(10)
     assert len(server.calls()) == 1
@@ -541,9 +541,9 @@ def test_after_a_timeout_calls_wait_unsent_for_a_frozen_server(memory, clock, fa
     with server.client() as client:
         server.freeze()
         with pytest.raises(MCPTimeoutError, match="may have run"):
-            client.call_tool("echo", timeout=0.01)
+            clock.run_out(client, "echo")
         with pytest.raises(MCPTimeoutError, match=r"silent since an earlier call.*Nothing was sent"):
-            client.call_tool("echo", timeout=0.01)
+            clock.run_out(client, "echo")
         waiting = client.submit("echo", {"n": 3}, timeout=100_000)
         if fate == "thaws":
             server.thaw()

@@ -78,12 +78,12 @@ def test_an_idle_remote_session_is_ended_and_begun_again():
         assert client.call_tool("t").text == "done" and len(http.seen("initialize")) == 2
 
 
-def test_calls_past_max_concurrency_wait_unsent_and_in_order(server):
+def test_calls_past_max_concurrency_wait_unsent_and_in_order(server, clock):
     with server.client(config={"max_concurrency": 2}) as client:
         first, second = server.hold(client, gate="a"), server.hold(client, gate="b")
         waiting = [client.submit("work", {"n": n}) for n in range(20)]
         with pytest.raises(MCPTimeoutError, match=r"max_concurrency.*Nothing was sent"):
-            client.call_tool("work", timeout=0.05)
+            clock.run_out(client, "work")
         assert len(server.calls()) == 2 and waiting.pop(3).cancel() and client.status()[0].in_flight == 2
         server.set("a")
         assert all(call.result() for call in [first, *waiting]) and not second.done()
