@@ -51,8 +51,15 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection goes through all of CrewAI, Gradio and the rest, for a quarter of a second
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks' objects stay for good. Each full collection would go through them for a quarter of a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def is_wines_desktop(process):

@@ -13,6 +13,7 @@ from support import EVERYTHING, FIRST_DOWNLOAD, need, run_python
 pytestmark = pytest.mark.timeout(600)
 
 
+@pytest.mark.slow
 def test_crews_on_the_filesystem_server(llm, tmp_path):
     need("npx")
     file = tmp_path / "new folder" / "a.txt"

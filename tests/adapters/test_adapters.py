@@ -111,6 +111,7 @@ def test_a_toolset_is_not_a_client(adapter):
         adapter.MCPToolAdapter(MCPToolSet("unused"))
 
 
+@pytest.mark.slow
 def test_a_missing_extra_says_what_to_install():
     script = """
 import importlib, sys
@@ -168,8 +169,9 @@ def script_a_crash(llm, crash, *, react=False):
     llm.steps += [step("multiply", {"a": 25, "b": 16}), second, lambda request: f"{opening}It is {seen(request)}."]
 
 
-@pytest.mark.parametrize("transport", ["stdio", pytest.param("sse", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("kind", [FunctionAgent, pytest.param(ReActAgent, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("transport", ["stdio", "sse"])
+@pytest.mark.parametrize("kind", [FunctionAgent, ReActAgent])
+@pytest.mark.slow
 def test_a_llamaindex_agent_finishes_across_a_crash(llm, kind, transport):
     model = OpenAILike(
         model="m", api_base=llm.url, api_key="scripted", is_chat_model=True, is_function_calling_model=True
@@ -184,6 +186,7 @@ def test_a_llamaindex_agent_finishes_across_a_crash(llm, kind, transport):
         assert client.status()[0].calls == 2
 
 
+@pytest.mark.slow
 def test_a_langchain_agent_finishes_across_a_crash(llm):
     with calculator("stdio") as (client, crash):
         script_a_crash(llm, crash)

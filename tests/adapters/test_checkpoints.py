@@ -110,6 +110,7 @@ def test_an_agents_checkpoint_holds_no_key(entry, tmp_path):
         assert "alices-key" not in saved.read()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_0_2_0_still_resumes(monkeypatch):
     monkeypatch.chdir(ROOT)
     entry = {"command": "python", "args": ["examples/calculator_server.py"], "env": {"API_KEY": "a-later-key"}}

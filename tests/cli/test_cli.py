@@ -286,6 +286,7 @@ def test_resources_and_prompts(faulty, tmp_path):
 
 
 @needs_signals
+@pytest.mark.slow
 def test_ctrl_c_cancels_the_call_and_leaves_nothing(faulty):
     server = faulty({"children": True})
     with subprocess.Popen([*COMMAND, *on(server), "call", "sleep"], stderr=subprocess.PIPE, text=True) as process:

@@ -87,6 +87,7 @@ def test_a_malformed_line_is_explained(line, message):
         from_line(line)
 
 
+@pytest.mark.slow
 def test_a_pipe_keeps_one_server_and_goes_on_after_errors(faulty):
     server = faulty({"tools": [MULTIPLY, "error"]})
     lines = "# a comment\n\nmultiply, left=2\nerror\nmultiplyy, left=3\nmultiply, right=4\nexit\nmultiply"

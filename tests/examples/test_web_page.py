@@ -13,6 +13,8 @@ import pytest
 import crewai_mcp_toolbox
 from support import EXAMPLES, free_port, until
 
+pytestmark = pytest.mark.slow  # Gradio takes seconds to import
+
 NUMBER, INTEGER, TEXT = {"type": "number"}, {"type": "integer"}, {"type": "string"}
 EMPTY, AS_JSON, KEEP_BREAK = "Send empty if blank", "Read as JSON", "Send the line break too"
 

@@ -157,6 +157,7 @@ def test_a_dropped_clients_callback_still_hears_of_the_stop(faulty):
     until(lambda: any(isinstance(event, ServerStopped) for event in events))
 
 
+@pytest.mark.slow
 def test_on_elicit_runs_in_the_callers_context_and_supervision_in_the_openers(faulty, tmp_path):
     def call(client, name, tool, arguments):
         user.set(name)
@@ -230,6 +231,7 @@ def test_unique_items_compares_each_item_once_and_as_json():
     assert unique.errors([1, 1.0]) and unique.errors([{"a": 1, "b": [2]}, {"b": [2.0], "a": 1}])
 
 
+@pytest.mark.slow
 def test_progress_renews_per_call_timeout_up_to_the_hard_limit():
     with MCPToolSet(**watchful(), config={"per_call_timeout": 1.5, "tool_execution_timeout": 4}) as tools:
         assert '"steps": 20' in tools["work"].run(steps=20, pause=0.1)
@@ -321,6 +323,7 @@ def test_a_value_that_cannot_be_sent_fails_only_its_own_call(faulty):
         assert (client.status()[0].in_flight, len(server.launches()), len(server.calls())) == (0, 1, 1)
 
 
+@pytest.mark.slow
 def test_a_pattern_that_backtracks_does_not_stall_the_check_of_a_result(faulty):
     evil, bait = "^(a+)+$", "a" * 60 + "!"
     schema = {"properties": {"word": {"pattern": evil}}, "patternProperties": {evil: {}}, "additionalProperties": False}

@@ -194,6 +194,7 @@ def test_the_memory_limit_counts_the_server():
         until(lambda: client.status()[0].pid not in (first, None))
 
 
+@pytest.mark.slow
 def test_the_reaper_ends_a_confined_tree_when_the_host_is_killed(faulty):
     need_sandbox()
     server = faulty({"stubborn": True, "children": True})

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from support import run_python
 
 PROGRAM = """
@@ -14,6 +16,7 @@ with MCPClient(sys.argv[1], sys.argv[2:]) as client:
 """
 
 
+@pytest.mark.slow
 def test_the_slow_imports_come_after_the_launch(faulty):
     *at_launches, outcome = run_python("-c", PROGRAM, sys.executable, *faulty().args).stdout.splitlines()
     assert set(at_launches) == {"[]"} and outcome == "{} True"

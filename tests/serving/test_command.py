@@ -78,6 +78,7 @@ def test_on_stdio_bad_lines_are_answered_and_the_end_leaves_nothing(faulty, end)
 
 
 @needs_signals
+@pytest.mark.slow
 def test_over_http_sigterm_drains_and_a_second_one_cuts_that_short(faulty):
     server = faulty(PLAN)
     config = config_of(server, inherit_env=True, config={"shutdown_timeout": 0.5})

@@ -44,6 +44,7 @@ def places(value):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("sample", HOSTS)
+@pytest.mark.slow
 def test_any_value_anywhere_in_a_file(sample, monkeypatch, tmp_path):
     document = parse_document((SAMPLES / sample).read_text("utf-8"), Path(sample))
     monkeypatch.setenv("NOTES_TOKEN", "t0ken")

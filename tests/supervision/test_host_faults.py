@@ -29,7 +29,7 @@ SLOW = pytest.mark.slow  # each host is a new Python, so the default suite runs 
         ("pass", None),
         pytest.param("with client: raise ValueError", None, marks=SLOW),
         pytest.param("os._exit(0)", None, marks=SLOW),
-        pytest.param("client.call_tool('sleep')", "SIGINT", marks=needs_signals),
+        pytest.param("client.call_tool('sleep')", "SIGINT", marks=[needs_signals, SLOW]),
         pytest.param("client.call_tool('sleep')", "SIGTERM", marks=[needs_signals, SLOW]),
         ("client.call_tool('sleep')", "kill"),
     ],
@@ -53,6 +53,7 @@ def test_however_the_host_ends_no_process_is_left(faulty, ending, sent):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_a_forked_child_that_outlives_a_killed_host_does_not_keep_its_servers(faulty):
     server = faulty({"stubborn": True})
     body = """
@@ -217,6 +218,7 @@ def test_close_wakes_every_waiter_and_nothing_starts_afterwards(faulty, phase):
     assert (len(server.launches()), server.survivors()) == (launches, [])
 
 
+@pytest.mark.slow
 def test_close_at_random_moments(faulty):
     chance, server = random.Random(1), faulty()
     descriptors = None

@@ -152,6 +152,7 @@ with MCPClient(sys.argv[1], config={"health_check_interval": 0.02}) as client:
 
 
 @windows_lacks("limit on descriptors to lower")
+@pytest.mark.slow
 def test_a_shortage_of_descriptors_is_waited_out():
     with ScriptedHTTP() as server:
         server.headers = {"connection": "close"}  # so that each request needs a new descriptor
@@ -175,6 +176,7 @@ with MCPClient(sys.argv[1]) as client:
 
 
 @needs_fork
+@pytest.mark.slow
 def test_a_forked_child_leaves_its_parents_connections_alone():
     with ScriptedHTTP() as server:
         done = run_python("-W", "ignore::DeprecationWarning", "-c", FORKING, server.url)

@@ -14,7 +14,6 @@ from load import survives_restarts
 from scripted_http import ScriptedHTTP
 from support import EVERYTHING, SDKServer, Service, need, until
 
-ALL_KINDS = pytest.mark.parametrize("kind", ["http", "json", "sse"])
 SLOW = pytest.mark.slow
 BOTH_TRANSPORTS = pytest.mark.parametrize("kind", ["http", "sse"])
 
@@ -44,7 +43,7 @@ def fall_silent(server):
     server.on["*"] = lambda request: server.closing.wait() and None
 
 
-@ALL_KINDS
+@pytest.mark.parametrize("kind", ["http", pytest.param("json", marks=SLOW), "sse"])
 def test_calls_cancellation_limits_and_tool_changes(server, kind, tmp_path):
     (tmp_path / "mcp.json").write_text(json.dumps({"s": {"url": server.endpoint}}))
     with MCPClient.from_file(tmp_path / "mcp.json", config={"max_message_bytes": 100_000}) as client:
