@@ -36,7 +36,7 @@ def strict_schema(schema: Schema) -> dict[str, Any]:
     return _Strict(schema).root()
 
 
-def plain_schema(schema: Schema, *, keep_nulls: bool = True) -> dict[str, Any]:
+def plain_schema(schema: Schema) -> dict[str, Any]:
     """A schema in which optional properties stay optional, and are nullable only where null has a meaning."""
     return _Plain(schema).root()
 
