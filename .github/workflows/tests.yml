@@ -50,4 +50,4 @@ jobs:
             npx -y -p "@modelcontextprotocol/server-$server" -c "exit 0"
           done
       - name: Tests
-        run: python -m pytest -n 3
+        run: python -m pytest -n 4
