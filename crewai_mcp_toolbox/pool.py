@@ -19,6 +19,7 @@ from typing_extensions import Self
 from .client import MCPClient
 from .core.lifecycle import read_drain
 from .exceptions import MCPConfigError, MCPConnectionError, MCPTimeoutError
+from .helpers.text import short_repr
 from .helpers.threads import in_thread, settle, spawn
 from .runtime.dispatch import Caller, Limits, Loop, LoopError, run_now, user_loop
 from .settings.config import check_seconds
@@ -209,7 +210,7 @@ class MCPPool:
         if not callable(factory):
             raise MCPConfigError("factory must be a function from a key to an MCPToolSet or an MCPClient.")
         if type(max_size) is not int or max_size < 1:
-            raise MCPConfigError(f"max_size must be a whole number, at least 1; got {max_size!r}.")
+            raise MCPConfigError(f"max_size must be a whole number, at least 1; got {short_repr(max_size)}.")
         idle_timeout = None if idle_timeout is None else check_seconds("idle_timeout", idle_timeout)
         self._factory, self._max_size, self._idle_timeout = factory, max_size, idle_timeout
         self._by_process: dict[int, _Slots] = {}

@@ -27,6 +27,14 @@ def shorten(text: str, limit: int = 120) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def short_repr(value: object) -> str:
+    """A user's value, for an error about it."""
+    try:
+        return shorten(repr(value))
+    except (ValueError, RecursionError):  # Python writes out neither a number of 4,300 digits nor a very deep list.
+        return f"a very large {type(value).__name__}"
+
+
 def encodable(text: str) -> str:
     """With U+FFFD for each half of a surrogate pair that stands alone. JSON can carry one, and UTF-8 cannot."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,6 +1,6 @@
 """A client's supervised servers as one MCP server, which we call the front."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..core.lifecycle import read_drain
 from ..exceptions import MCPConfigError
@@ -23,7 +23,8 @@ def asgi_app(client_or_view: MCPView, *, token: str, hosts: Sequence[str] = (), 
     Raises:
         MCPConfigError: An argument is malformed.
     """
-    token, hosts = read_token("token", token), [hosts] if isinstance(hosts, str) else hosts
+    token = read_token("token", token)
+    hosts = hosts if isinstance(hosts, Iterable) and not isinstance(hosts, str) else [hosts]
     return App(Service(client_or_view), token, hosts, read_drain(drain) or 0)
 
 

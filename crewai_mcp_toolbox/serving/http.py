@@ -25,6 +25,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .. import outcomes
 from ..exceptions import MCPConfigError, MCPToolError
 from ..helpers.log import log
+from ..helpers.text import short_repr
 from ..settings.config import REVISIONS
 from . import sdk
 from .front import Json
@@ -332,4 +333,6 @@ def allowed_host(host: object) -> str:
         is_bare_ipv6 = host.count(":") > 1 and "[" not in host
         if name := _host_name(f"[{host}]" if is_bare_ipv6 else host):
             return name
-    raise MCPConfigError(f"An allowed host is a name or an address, such as 'tools.example.com'; got {host!r}.")
+    raise MCPConfigError(
+        f"An allowed host is a name or an address, such as 'tools.example.com'; got {short_repr(host)}."
+    )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..exceptions import MCPConfigError
+from ..helpers.text import short_repr
 from .config import check_seconds
 
 _LOOPBACK = re.compile(r"http://(localhost|127\.0\.0\.1):(?P<port>[1-9]\d{0,4})(/[^\s#]*)?")
@@ -47,7 +48,9 @@ class OAuth:
             if not isinstance(getattr(self, key), str | None):
                 raise MCPConfigError(f"OAuth {key} must be a string, not {type(getattr(self, key)).__name__}.")
         if self.grant not in ("authorization_code", "client_credentials"):
-            raise MCPConfigError(f"OAuth grant is 'authorization_code' or 'client_credentials', not {self.grant!r}.")
+            raise MCPConfigError(
+                f"OAuth grant is 'authorization_code' or 'client_credentials', not {short_repr(self.grant)}."
+            )
         if (self.client_secret or self.private_key) and not self.client_id:
             raise MCPConfigError("OAuth needs the client_id that goes with client_secret or private_key.")
         if self.grant == "client_credentials" and not (self.client_secret or self.private_key):
@@ -55,7 +58,9 @@ class OAuth:
         if self.private_key and self.grant != "client_credentials":
             raise MCPConfigError("OAuth private_key works only with grant='client_credentials'.")
         if type(self.redirect_port) is not int or not 0 <= self.redirect_port <= 65535:
-            raise MCPConfigError(f"OAuth redirect_port must be a port, or 0 for any; got {self.redirect_port!r}.")
+            raise MCPConfigError(
+                f"OAuth redirect_port must be a port, or 0 for any; got {short_repr(self.redirect_port)}."
+            )
         if self.redirect_uri is not None and not _is_loopback(self.redirect_uri):
             raise MCPConfigError("OAuth redirect_uri must be on this machine, as in http://localhost:8080/callback.")
         if self.client_metadata_url is not None and not re.match(r"(?i)https://[^/]+/.", self.client_metadata_url):

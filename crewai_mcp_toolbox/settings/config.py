@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from typing_extensions import Self
 
 from ..exceptions import MCPConfigError
-from ..helpers.text import suggest
+from ..helpers.text import short_repr, suggest
 
 _OFF_BY_DEFAULT = {"max_result_chars", "page_chars", "idle_timeout", "max_concurrency", "max_memory_bytes"}
 _MAY_BE_NONE = {"health_check_interval", "respawn_window", "protocol_version", "model_takes_images", *_OFF_BY_DEFAULT}
@@ -115,7 +115,7 @@ def check_seconds(key: str, value: object) -> float:
     """The seconds to wait. A huge number means for ever, and is cut to one that no lock or timer overflows on."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         off = ", or None to turn it off" if key in _MAY_BE_NONE else ""
-        raise MCPConfigError(f"{key} must be a positive, finite number of seconds{off}; got {value!r}.")
+        raise MCPConfigError(f"{key} must be a positive, finite number of seconds{off}; got {short_repr(value)}.")
     return min(value, threading.TIMEOUT_MAX / 4)
 
 
@@ -127,15 +127,17 @@ def _checked(key: str, value: object) -> object:
         return None
     if key in _FLAGS:
         if not isinstance(value, bool):
-            raise MCPConfigError(f"{key} must be True or False; got {value!r}.")
+            raise MCPConfigError(f"{key} must be True or False; got {short_repr(value)}.")
     elif key == "protocol_version":
         if value not in REVISIONS:
             raise MCPConfigError(
-                f"protocol_version is one of {', '.join(REVISIONS)}, or None to negotiate; got {value!r}."
+                f"protocol_version is one of {', '.join(REVISIONS)}, or None to negotiate; got {short_repr(value)}."
             )
     elif key in _LEAST_COUNT:
         if type(value) is not int or value < _LEAST_COUNT[key]:
-            raise MCPConfigError(f"{key} must be a whole number, at least {_LEAST_COUNT[key]}; got {value!r}.")
+            raise MCPConfigError(
+                f"{key} must be a whole number, at least {_LEAST_COUNT[key]}; got {short_repr(value)}."
+            )
     else:
         return check_seconds(key, value)
     return value

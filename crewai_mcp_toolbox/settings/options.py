@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from ..exceptions import MCPConfigError
-from ..helpers.text import suggest
+from ..helpers.text import short_repr, suggest
 from ..values.events import Elicitation, Event, ToolCall
 from ..values.results import ToolResult
 from .auth import OAuth
@@ -180,7 +180,7 @@ def _target(own: Mapping[str, Any], options: Mapping[str, Any]) -> Program | Rem
             kind, other = ("url", "command") if remote else ("command", "url")
             raise MCPConfigError(f"{key} applies to a {other}, not to a {kind}. Remove it.")
     if not remote and own.get("transport", "stdio") != "stdio":
-        raise MCPConfigError(f"transport {own['transport']!r} needs a url; a command always speaks stdio.")
+        raise MCPConfigError(f"transport {short_repr(own['transport'])} needs a url; a command always speaks stdio.")
     return read_remote(options) if remote else read_program(options)
 
 

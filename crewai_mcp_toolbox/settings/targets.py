@@ -1,5 +1,6 @@
 """Reads the arguments that say where a server is: a command with its variables, a directory or a URL."""
 
+import contextlib
 import inspect
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from ..exceptions import MCPConfigError
+from ..helpers.text import short_repr
 from .auth import OAuth
 from .portable import blank_arguments
 from .sandbox import read_sandbox
@@ -30,7 +32,8 @@ def as_text(what: str, value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float | os.PathLike):
-        value = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+        with contextlib.suppress(ValueError):  # a number too long to write is refused below
+            value = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
     if not isinstance(value, str):
         raise MCPConfigError(f"{what} must be a string, not {type(value).__name__}.")
     if "\0" in value:
@@ -140,8 +143,9 @@ def read_remote(options: Mapping[str, Any]) -> Remote:
     if not usable:
         raise MCPConfigError("url must look like https://host/path, with any port as a number.")
     transport = options.get("transport")
-    if transport is not None and not (transport := _TRANSPORTS.get(re.sub("[-_]", "", str(transport).lower()))):
-        raise MCPConfigError(f"transport for a url is 'http' or 'sse', not {options['transport']!r}.")
+    spelling = re.sub("[-_]", "", transport.lower()) if isinstance(transport, str) else ""
+    if transport is not None and not (transport := _TRANSPORTS.get(spelling)):
+        raise MCPConfigError(f"transport for a url is 'http' or 'sse', not {short_repr(options['transport'])}.")
     auth = options.get("auth")
     if not isinstance(auth, httpx.Auth | OAuth | None):
         raise MCPConfigError("auth must be an httpx.Auth or OAuth(...). Put a fixed token in headers.")

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from ..exceptions import MCPConfigError
 from ..helpers.names import spellings
-from ..helpers.text import suggest
+from ..helpers.text import short_repr, suggest
 from ..schema.values import snapshot
 from .config import check_seconds
 
@@ -100,7 +100,7 @@ def read_searching(always: object, limit: object, embed: Any) -> Searching:
 
 def read_limit(limit: object) -> int:
     if type(limit) is not int or limit < 1:
-        raise MCPConfigError(f"limit must be a whole number, at least 1; got {limit!r}.")
+        raise MCPConfigError(f"limit must be a whole number, at least 1; got {short_repr(limit)}.")
     return limit
 
 

@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 from test_hosts import HOSTS, SAMPLES
 
-from crewai_mcp_toolbox import MCPClient, MCPConfig, MCPConfigError, OAuth
+from crewai_mcp_toolbox import MCPClient, MCPConfig, MCPConfigError, MCPPool, OAuth
+from crewai_mcp_toolbox.serving import asgi_app
 from crewai_mcp_toolbox.settings import config_file, read_options
 from crewai_mcp_toolbox.settings.documents import parse_document
 from crewai_mcp_toolbox.settings.options import KEYS
 
 IN_FILES = [None, True, -1, 10**400, "", "\0", [], [7], [[]], {}, {"cls": {}}]
-IN_CODE = [*IN_FILES, float("nan"), b"x", {7: 7}, {"x"}, object(), print, Path()]
+IN_CODE = [*IN_FILES, float("nan"), b"x", {7: 7}, {"x"}, object(), print, Path(), -(10**5000), [10**5000]]
 
 
 @pytest.mark.parametrize("target", [{"command": "run"}, {"url": "http://127.0.0.1"}, {}], ids=str)
@@ -33,6 +34,19 @@ def test_any_value_of_any_argument(target):
                 OAuth(**{field.name: odd})
         with pytest.raises(MCPConfigError):
             MCPClient.from_file(odd)
+
+
+@pytest.mark.parametrize("odd", [-1, -(10**5000), [10**5000], object()], ids=["small", "huge", "list", "object"])
+def test_a_wrong_value_beyond_the_constructor(memory, odd):
+    client = memory().client()
+    for attempt in (
+        lambda: client.searchable(limit=odd),
+        lambda: MCPPool(print, max_size=odd),
+        lambda: asgi_app(client, token="t0ken", hosts=odd),
+        lambda: asgi_app(client, token="t0ken", drain=odd),
+    ):
+        with pytest.raises(MCPConfigError):
+            attempt()
 
 
 def places(value):
