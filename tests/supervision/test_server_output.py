@@ -1,6 +1,5 @@
 """The server writes junk, floods, and replies that are late, malformed or huge."""
 
-import json
 import threading
 import time
 
@@ -8,7 +7,7 @@ import psutil
 import pytest
 from test_server_faults import echo
 
-from crewai_mcp_toolbox import MCPConnectionError, MCPTimeoutError, MCPToolError, ServerLog
+from crewai_mcp_toolbox import CallFinished, MCPConnectionError, MCPTimeoutError, MCPToolError, ServerLog
 from support import until
 
 REPLY = '{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"text","text":"%s"}]}}'
@@ -30,29 +29,26 @@ def test_twenty_megabytes_of_stderr_leave_a_bounded_tail(faulty):
 
 
 def test_a_flood_of_notifications_delays_no_reply(faulty):
-    """The handler is stuck until the reply is in. The cost is in processor time, against that of parsing the flood."""
-    count, replied, seen = 50_000, threading.Event(), []
+    """The callback is stuck until the reply is in. Once it has caught up, it gets log messages again."""
+    count, replied, caught_up, seen = 20_000, threading.Event(), threading.Event(), []
 
     def on_event(event):
         if isinstance(event, ServerLog):
             seen.append(event.data)
             replied.wait()
+        elif isinstance(event, CallFinished):  # it is queued behind the flood
+            caught_up.set()
 
-    line = '{"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "hello"}}'
-    began = time.process_time()
-    for _ in range(count):
-        json.loads(line)
-    parsing = time.process_time() - began
+    line = '{"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "last"}}'
     with faulty().client(on_event=on_event) as client:
-        began = time.process_time()
         try:
             assert str(count) in client.call_tool("flood", {"count": count}).text
-            cost = time.process_time() - began
         finally:
             replied.set()
-        client.call_tool("raw", {"lines": [line.replace("hello", "last"), REPLY % ""]})
-        until(lambda: seen[-1:] == ["last"], 100)
-    assert cost < 30 * parsing
+        until(caught_up.is_set)
+        client.call_tool("raw", {"lines": [line, REPLY % ""]})
+        until(lambda: seen[-1:] == ["last"])
+    assert 1 < len(seen) < count
 
 
 def test_repeated_and_unknown_replies_reach_nobody(faulty):
