@@ -1,11 +1,13 @@
 """A monotonic clock that tests can move forward, so that none has to wait for a timeout."""
 
+import contextlib
 import sys
 import threading
 import time
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from crewai_mcp_toolbox.runtime.worker import MCPWorkerThread
+from support import until
 
 
 class Clock:
@@ -25,6 +27,14 @@ class Clock:
         self._ahead += seconds
         for worker in _workers():
             worker.submit(_nothing)  # wakes its loop
+
+    @contextlib.contextmanager
+    def advancing(self, seconds, *, when):
+        """Jump once ``when()`` holds, while the block waits. A short real timeout can end a call before it is sent."""
+        with ThreadPoolExecutor(1) as threads:
+            jump = threads.submit(lambda: until(when) and self.advance(seconds))
+            yield
+        jump.result()
 
     def run_out(self, client, name, arguments=None):
         """Make a call that times out where it first has to wait. A short real timeout could end it before that."""

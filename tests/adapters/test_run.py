@@ -59,14 +59,16 @@ def test_an_idempotent_write_is_not_sent_again_over_a_later_edit(server):
     assert server.calls()[3:] == [("put", {"path": "b.txt"})]
 
 
-def test_a_write_that_failed_or_may_have_run_says_so_once(server):
+def test_a_write_that_failed_or_may_have_run_says_so_once(server, clock):
     run = Run()
-    with server.client(tailor={"hold": {"timeout": 0.05}}) as client:
-        failed, timed_out = run.ask(client, "fail"), run.ask(client, "hold")
+    with server.client(tailor={"hold": {"timeout": 5}}) as client:
+        with clock.advancing(5, when=lambda: len(server.calls()) == 2):
+            failed, timed_out = run.ask(client, "fail"), run.ask(client, "hold")
         run.restart()
         assert run.ask(client, "fail") == failed and "Timed out" in timed_out
         assert "may have run" in run.ask(client, "hold") and len(server.calls()) == 2
-        run.ask(client, "hold")
+        with clock.advancing(5, when=lambda: len(server.calls()) == 3):
+            run.ask(client, "hold")
     assert len(server.calls()) == 3
 
 

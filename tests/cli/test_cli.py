@@ -140,15 +140,22 @@ def test_malformed_arguments_are_explained_and_not_quoted(words, json_text, mess
         (["order", "zip=1", "count=many"], 2, "count: expected integer", 0),
         (["orde"], 2, "Did you mean 'order'", 0),
         (["crash"], 3, "connection lost", 1),
-        (["sleep", "--timeout", "0.2"], 3, "Raise --timeout", 1),
     ],
 )
 def test_exit_codes(faulty, words, code, message, sent):
-    server = faulty({"tools": [ORDER, "error", "crash", "sleep"]})
+    server = faulty({"tools": [ORDER, "error", "crash"]})
     done = cli(*on(server), "call", *words, code=code)
     assert done.stdout == ""
     assert message in done.stderr
     assert len(server.calls()) == sent
+
+
+def test_a_timeout_names_the_option(faulty, clock):
+    server = faulty()
+    with clock.advancing(5, when=server.calls):
+        done = cli(*on(server), "call", "sleep", "--timeout", "5", code=3)
+    assert (done.stdout, len(server.calls())) == ("", 1)
+    assert "Raise --timeout" in done.stderr
 
 
 def test_a_server_that_cannot_start_is_a_json_error_on_stderr(faulty):

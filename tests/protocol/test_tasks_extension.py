@@ -89,14 +89,15 @@ def test_a_task_that_ends_badly_says_why(server, state, words):
 
 
 @pytest.mark.parametrize("how", ["cancel", "timeout", "close", "cancel while it starts"])
-def test_a_call_that_is_given_up_cancels_its_task_however_long_the_pause(server, how):
+def test_a_call_that_is_given_up_cancels_its_task_however_long_the_pause(server, clock, how):
     server.seed, server.states, steps = {"pollIntervalMs": 10**6}, [{**WORKING, "pollIntervalMs": 10**6}], []
     if how == "cancel while it starts":
         server.may_answer.clear()
     with server.client(config=MODERN) as client:
-        call = client.submit("t", timeout=0.5 if how == "timeout" else 600, on_progress=steps.append)
+        call = client.submit("t", timeout=5 if how == "timeout" else 600, on_progress=steps.append)
         until(lambda: steps if server.may_answer.is_set() else server.started)
         if how == "timeout":
+            clock.advance(5)
             assert isinstance(call.exception(), MCPTimeoutError) and "may have run" in str(call.exception())
         elif how == "close":
             client.close()

@@ -201,6 +201,8 @@ def main():
             else:
                 threading.Thread(target=serve, args=(message,), daemon=True).start()
             if params["name"] == "stop_reading":
+                sys.stdin.buffer.read(params.get("arguments", {}).get("after_bytes", 0))
+                note("stopped_reading")
                 time.sleep(600)
         elif "id" in message:
             serve(message)

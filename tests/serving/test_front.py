@@ -220,10 +220,10 @@ def test_what_a_middleware_takes_out_of_the_text_is_not_in_the_structured_data(m
     assert result.get("structuredContent") == expected and "4111" not in json.dumps(result)
 
 
-def test_our_client_still_knows_whether_a_call_may_have_run(memory, config):
+def test_our_client_still_knows_whether_a_call_may_have_run(memory, config, clock):
     server, events = memory(), []
-    behind = server.client(tailor={"fail": {"timeout": 0.05}}, config={"max_concurrency": 1})
-    server.tool(lambda call: asyncio.sleep(9), name="fail")
+    behind = server.client(tailor={"slow": {"timeout": 5}, "fail": {"timeout": 0.05}}, config={"max_concurrency": 1})
+    server.tool(lambda call: asyncio.sleep(600), name="slow")
     server.tool(lambda call: (_ for _ in ()).throw(Fail("no", 7, {"why": 1})), name="refuse")
     with served(behind) as front, front.client(config=config, on_event=events.append) as client:
         with pytest.raises(MCPToolExecutionError) as refused:
@@ -231,8 +231,10 @@ def test_our_client_still_knows_whether_a_call_may_have_run(memory, config):
         assert (refused.value.code, refused.value.result.structured) == (7, {"why": 1})
         with pytest.raises(MCPToolInputError):
             client.call_tool("echo", {"a": "[secret:KEY]"})
-        with pytest.raises(MCPTimeoutError, match="may have run"):
-            client.call_tool("fail")
+        slow = client.submit("slow")
+        until(lambda: ("slow", {}) in server.calls())
+        clock.advance(5)
+        assert isinstance(slow.exception(), MCPTimeoutError) and "may have run" in str(slow.exception())
         in_flight = client.submit("hold")
         until(lambda: ("hold", {}) in server.calls())
         with pytest.raises(MCPTimeoutError, match="Nothing was sent"):
@@ -242,8 +244,8 @@ def test_our_client_still_knows_whether_a_call_may_have_run(memory, config):
         assert isinstance(lost := in_flight.exception(), MCPConnectionError) and lost.sent
         assert waiting.result().text == "{}" and client.status()[0].respawns == 0
     finished = [(each.tool, each.sent) for each in events if hasattr(each, "sent")]
-    assert finished[:4] == [("refuse", True), ("echo", False), ("fail", True), ("fail", False)]
-    assert [tool for tool, _ in server.calls()] == ["refuse", "fail", "hold", "echo"]
+    assert finished[:4] == [("refuse", True), ("echo", False), ("slow", True), ("fail", False)]
+    assert [tool for tool, _ in server.calls()] == ["refuse", "slow", "hold", "echo"]
 
 
 def test_writes_of_all_clients_go_one_at_a_time(memory, config):

@@ -150,12 +150,14 @@ def test_it_closes_stdout_and_lives_on(faulty):
         until(lambda: not alive(server.launches()[0]))
 
 
-def test_it_stops_reading_while_we_write_ten_megabytes(faulty):
+def test_it_stops_reading_while_we_write_ten_megabytes(faulty, clock):
     server = faulty()
     with server.client(config={**WATCHFUL, "health_check_timeout": 1}) as client:
-        client.call_tool("stop_reading")
-        with pytest.raises(MCPTimeoutError):
-            client.call_tool("echo", {"data": "x" * 10_000_000}, timeout=0.5)
+        client.call_tool("stop_reading", {"after_bytes": 100_000})
+        large = client.submit("echo", {"data": "x" * 10_000_000}, timeout=5)
+        until(lambda: server.journal("stopped_reading"))
+        clock.advance(5)
+        assert isinstance(large.exception(), MCPTimeoutError) and "may have run" in str(large.exception())
         echo(client)  # queued behind the big one and never written, so the next process gets it
     assert [tool for tool, _ in server.calls()] == ["stop_reading", "echo"]
 
@@ -258,7 +260,7 @@ def test_a_stopped_server_is_woken_to_take_sigterm(faulty):
 
 
 @pytest.mark.parametrize("how", ["timeout", "per_call_timeout", "tool_execution_timeout", "future", "task"])
-def test_giving_up_cancels_at_the_server(faulty, how):
+def test_giving_up_cancels_at_the_server(faulty, clock, how):
     server = faulty()
 
     async def cancel_a_task():
@@ -266,7 +268,7 @@ def test_giving_up_cancels_at_the_server(faulty, how):
         await asyncio.to_thread(until, server.calls)
         task.cancel()
 
-    with server.client(config={how: 0.3} if how.endswith("_timeout") else None) as client:
+    with server.client(config={how: 5} if how.endswith("_timeout") else None) as client:
         if how == "task":
             asyncio.run(cancel_a_task())
         elif how == "future":
@@ -275,8 +277,8 @@ def test_giving_up_cancels_at_the_server(faulty, how):
             assert future.cancel()
             assert concurrent.futures.wait([future], 10).done
         else:
-            with pytest.raises(TimeoutError, match=f"within {how} "):
-                client.call_tool("sleep", timeout=0.3 if how == "timeout" else None)
+            with clock.advancing(5, when=server.calls), pytest.raises(TimeoutError, match=f"within {how} "):
+                client.call_tool("sleep", timeout=5 if how == "timeout" else None)
         assert until(lambda: server.journal("cancelled"))[0]["id"] == server.journal("call")[0]["id"]
         if how in ("task", "future"):  # nobody waited for the call to unwind, and the notice leaves first
             until(lambda: client.status()[0].in_flight == 0)
@@ -301,11 +303,11 @@ def test_a_blocking_call_is_not_killed_because_a_shorter_call_began_just_before_
         assert long.result().text
 
 
-def test_a_give_up_is_followed_by_a_probe_that_every_server_answers(faulty):
+def test_a_give_up_is_followed_by_a_probe_that_every_server_answers(faulty, clock):
     server = faulty({"ping": "ignore"})
     with server.client() as client:
-        with pytest.raises(MCPTimeoutError):
-            client.call_tool("raw", {"lines": []}, timeout=0.2)
+        with clock.advancing(5, when=server.calls), pytest.raises(MCPTimeoutError):
+            client.call_tool("raw", {"lines": []}, timeout=5)
         until(lambda: len(server.journal("list")) == 2)
     assert server.journal("ping") == []
 
