@@ -6,7 +6,6 @@ import os
 import socket
 import sys
 import threading
-import time
 import webbrowser
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -137,18 +136,19 @@ def test_concurrent_calls_share_one_refresh_and_do_not_queue(connect, protected)
     assert (counts(protected), len(journal(protected.folder, "call"))) == ((2, 1), 8)
 
 
-def test_the_persons_time_is_not_the_servers(connect):
-    use(connect({"worker_startup_timeout": 1}, on_url=lambda url: time.sleep(1.1) or sign_in(url)))
+def test_the_persons_time_is_not_the_servers(connect, clock):
+    use(connect({"worker_startup_timeout": 20}, on_url=lambda url: clock.advance(21) or sign_in(url)))
 
 
-def test_a_callback_with_the_wrong_state_is_ignored_and_the_wait_has_a_limit(connect):
+def test_a_callback_with_the_wrong_state_is_ignored_and_the_wait_has_a_limit(connect, clock):
     statuses = []
 
     def stray(url):
         statuses.append(visit(httpx.URL(url).params["redirect_uri"] + "?code=x&state=y").status_code)
+        clock.advance(20)
 
-    with pytest.raises(MCPConnectionError, match=r"nobody signed in within the OAuth timeout \(1 s\)"):
-        connect(on_url=stray, timeout=1).start()
+    with pytest.raises(MCPConnectionError, match=r"nobody signed in within the OAuth timeout \(20 s\)"):
+        connect(on_url=stray, timeout=20).start()
     assert until(lambda: statuses) == [404]
 
 
