@@ -30,7 +30,7 @@ def test_twenty_megabytes_of_stderr_leave_a_bounded_tail(faulty):
 
 def test_a_flood_of_notifications_delays_no_reply(faulty):
     """The callback is stuck until the reply is in. Once it has caught up, it gets log messages again."""
-    count, replied, caught_up, seen = 20_000, threading.Event(), threading.Event(), []
+    count, replied, caught_up, seen = 50_000, threading.Event(), threading.Event(), []
 
     def on_event(event):
         if isinstance(event, ServerLog):
