@@ -14,10 +14,11 @@ from concurrent.futures import Future
 from functools import cached_property, partial, reduce
 from typing import Any, TypeVar
 
-from .core.call import Call, Requester, Subscriber
+from .core.call import Call
 from .core.catalog import Catalog, Tool
 from .core.engine import Engine
 from .core.lifecycle import Lifecycle
+from .core.readers import Requester, Subscriber
 from .core.servers import ServerTools
 from .core.source import Inputs, Source, read_inputs
 from .exceptions import MCPConfigError, MCPToolError, MCPToolInputError

@@ -9,7 +9,8 @@ from typing import Any
 from .core.catalog import Catalog, copy_of
 from .exceptions import MCPConfigError, MCPToolInputError
 from .gateway import Gateway, pickled, unpickled
-from .runtime.dispatch import Caller, Loop, UserFuture
+from .runtime.callbacks import UserFuture
+from .runtime.dispatch import Caller, Loop
 from .settings.views import Scripting, Tailor, read_limit, read_searching, read_selection
 from .values.events import Progress, ToolCall
 from .values.results import ToolResult, ToolSpec

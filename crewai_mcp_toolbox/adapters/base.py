@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from ..core.call import Requester, Subscriber
 from ..core.catalog import NO_SERVER, Catalog, copy_of
+from ..core.readers import Requester, Subscriber
 from ..exceptions import MCPConfigError, MCPToolError, MCPToolExecutionError
 from ..gateway import Gateway, Job
 from ..helpers.log import alert

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..core.call import Subscriber
+from ..core.readers import Subscriber
 from ..gateway import Gateway
 from .base import subscriber
 

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.call import Requester
+from ..core.readers import Requester
 from ..core.source import Request
 from ..exceptions import MCPConnectionError, MCPToolExecutionError
 from ..helpers.text import cut

@@ -14,15 +14,17 @@ from typing import Any, TypeVar
 
 from ..helpers.log import flush, log
 from ..helpers.threads import Semaphore
-from ..runtime.dispatch import CallbackQueue, Caller, Loop, user_loop, wait_briefly
+from ..runtime.callbacks import CallbackQueue
+from ..runtime.dispatch import Caller, Loop, user_loop, wait_briefly
 from ..runtime.worker import MCPWorkerThread
 from ..settings import Program, ServerSpec, Setup
 from ..settings.auth import OAuth
 from ..settings.lock_file import locked_tools
 from ..supervision import MOST_CALLS, Fleet, Server
 from ..values.events import AttemptBegan, AttemptFailed, CallFinished, Event, Progress, ServerLog, ServerNotified
-from .call import Calls, Subscriber
+from .call import Calls
 from .listing import Listing
+from .readers import Subscriber
 
 T = TypeVar("T")
 

@@ -20,9 +20,9 @@ from ..settings.config import check_seconds
 from ..supervision import Server
 from ..supervision.fleet import named
 from ..values.status import ServerState, ServerStatus
-from .call import Subscriber
 from .catalog import Catalog
 from .engine import Engine, EventQueues
+from .readers import Subscriber
 
 Specs = tuple[ServerSpec, ...]
 

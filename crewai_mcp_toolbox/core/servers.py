@@ -8,8 +8,8 @@ from typing import Any
 
 from ..exceptions import MCPConnectionError
 from ..protocol import NotSent, operations
+from ..runtime.callbacks import CallbackQueue
 from ..runtime.deadline import Deadline
-from ..runtime.dispatch import CallbackQueue
 from ..supervision import ActiveConnection, Supervisor, Unsent
 from ..supervision.fleet import CATCH_UP
 from ..transports.base import Exchange

@@ -28,8 +28,7 @@ from time import monotonic
 from typing import Any, TypeVar, cast
 
 from ..exceptions import MCPConnectionError, MCPTimeoutError, MCPToolError
-from ..helpers.log import log
-from ..helpers.threads import Semaphore, SerialQueue, on_worker, run_into, running_loop, settle, spawn
+from ..helpers.threads import Semaphore, on_worker, run_into, running_loop, settle, spawn
 
 T = TypeVar("T")
 Loop = asyncio.AbstractEventLoop | None
@@ -46,7 +45,6 @@ _LOOK = 0.2  # seconds between looks at a loop that runs a callback
 _WAKE = 0.25 if os.name == "nt" else None  # seconds; on Windows, Ctrl-C is noticed only between waits
 _PATIENCE = 60.0  # seconds for a blocked loop to go on, where no call's deadline applies
 _PAUSES = {("langgraph", "GraphBubbleUp"), ("crewai", "HumanFeedbackPending"), ("workflows", "WaitingForEvent")}
-_done_callbacks = Semaphore(1000)
 _own_loops = Semaphore(0)  # its size follows the limit on open files
 
 
@@ -319,58 +317,6 @@ def is_pause(error: BaseException) -> bool:
 async def wait_briefly(future: Future[None], seconds: float) -> None:
     if not future.done():
         await asyncio.wait([_when_done(future)], timeout=seconds)
-
-
-class CallbackQueue:
-    """Hands items to a callback, in order. If the callback falls far behind, items are dropped, and nobody waits."""
-
-    def __init__(self, name: str) -> None:
-        self._log = log.bind(callback=name)
-        self._queue = SerialQueue(partial(self._log.warning, "A callback is too slow; some of its events are dropped"))
-
-    def post(
-        self,
-        callback: Callable[[Any], object],
-        item: object,
-        loop: Loop,
-        *,
-        is_minor: bool = False,
-        in_context: bool = False,
-    ) -> None:
-        """The callback is held only until it has had the item, so that its owner can be collected."""
-        job = partial(self._deliver, callback, item, loop)
-        if in_context:
-            context = copy_context()
-            context.run(current_call.set, None)  # what the callback calls is no part of the call that it hears of
-            job = partial(context.run, job)
-        self._queue.post(job, is_minor=is_minor)
-
-    async def flush(self, seconds: float, until: float = 0) -> None:
-        """Give the callback a moment to catch up, and further ones up to the time ``until`` while it is gaining."""
-        done, before = self._queue.flush(), self._queue.backlog()
-        await wait_briefly(done, seconds)
-        while not done.done() and self._queue.backlog() < before and monotonic() < until:
-            before = self._queue.backlog()
-            await wait_briefly(done, seconds)
-
-    def _deliver(self, callback: Callable[[Any], object], item: object, loop: Loop) -> None:
-        try:
-            run_now(Caller(loop, blocks=True).invoke(callback, item))
-        except BaseException as error:
-            self._log.warning("A callback raised", error=type(error).__name__)
-
-
-class UserFuture(Future[T]):
-    """A future whose done-callbacks cannot stall the worker, or deadlock by calling the client."""
-
-    def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
-        def notify() -> None:
-            try:
-                fn(self)
-            except Exception as error:
-                log.warning("A callback raised", callback="add_done_callback", error=type(error).__name__)
-
-        super().add_done_callback(lambda _: _done_callbacks.run(notify) if on_worker() else fn(self))
 
 
 def _most_loops() -> int:

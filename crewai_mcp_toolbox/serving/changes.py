@@ -6,7 +6,7 @@ import contextvars
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from ..core.call import Requester, Subscriber
+from ..core.readers import Requester, Subscriber
 from ..settings import ServerSpec
 from ..values.events import Event, ServerRespawned, ServerStarted, ServerStopped, ToolsChanged
 from .front import INVALID_PARAMS, Failure, Front, Json

@@ -9,8 +9,8 @@ from typing import Any, cast
 
 from .. import outcomes
 from ..client import MCPClient
-from ..core.call import Requester
 from ..core.catalog import Tool, input_error
+from ..core.readers import Requester
 from ..exceptions import (
     STDERR_HEADING,
     MCPConfigError,

@@ -15,7 +15,7 @@ from time import monotonic
 from typing import Any
 
 from .. import outcomes
-from ..core.call import Requester
+from ..core.readers import Requester
 from ..exceptions import MCPConnectionError
 from ..helpers.log import log
 from .changes import Changes, Listener

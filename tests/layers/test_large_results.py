@@ -8,7 +8,7 @@ import re
 import pytest
 
 from crewai_mcp_toolbox import MCPToolInputError
-from crewai_mcp_toolbox.core.call import Requester
+from crewai_mcp_toolbox.core.readers import Requester
 from crewai_mcp_toolbox.layers import references
 from pictures import pdf
 

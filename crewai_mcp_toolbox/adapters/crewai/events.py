@@ -19,7 +19,7 @@ from crewai.events.event_context import get_current_parent_id
 from crewai.events.types import mcp_events as crewai
 
 from ... import exceptions
-from ...core.call import Subscriber
+from ...core.readers import Subscriber
 from ...core.source import Request
 from ...helpers.log import log
 from ...helpers.redaction import Redactor, safe_url

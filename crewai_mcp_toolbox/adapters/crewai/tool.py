@@ -12,8 +12,8 @@ from crewai.tools.tool_failure import ToolFailure, ToolFailureReason
 from pydantic import BaseModel, Field, PrivateAttr
 from typing_extensions import Self
 
-from ...core.call import Requester
 from ...core.catalog import NO_SERVER, Tool, copy_of
+from ...core.readers import Requester
 from ...core.source import Request
 from ...exceptions import (
     MCPConfigError,
